@@ -1,0 +1,30 @@
+"""Declare a model once; get the MLE, the MAP and the posterior side by side."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from bayesfit.errors import BayesfitError, DataError, NotComputedError, SpecError
+
+if TYPE_CHECKING:
+    from bayesfit.api import Model, fit
+    from bayesfit.results.fit import Fit
+
+__version__ = "0.1.0"
+__all__ = ["BayesfitError", "DataError", "Fit", "Model", "NotComputedError", "SpecError", "fit"]
+
+# Loaded on first use, so that `bayesfit --help` does not wait for PyMC.
+_HOMES = {
+    "Fit": "bayesfit.results.fit",
+    "Model": "bayesfit.api",
+    "fit": "bayesfit.api",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'bayesfit' has no attribute {name!r}")
+    return getattr(import_module(_HOMES[name]), name)
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

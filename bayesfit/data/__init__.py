@@ -1,0 +1,1 @@
+"""Reading tables and checking their values. Knows nothing of PyMC."""

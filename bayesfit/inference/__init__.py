@@ -1,0 +1,1 @@
+"""Modes, curvature, intervals, sampling and findings. Knows nothing of syntax."""

@@ -1,0 +1,1 @@
+"""Text to an immutable spec. Knows nothing of data or PyMC."""
