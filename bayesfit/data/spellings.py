@@ -1,0 +1,50 @@
+"""The ways that people write numbers and missing values."""
+
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+
+# Missing wherever they stand.
+MISSING = frozenset(
+    {"", ".", "?", "NA", "na", "N/A", "n/a", "N/a", "#N/A", "#NA", "<NA>", "n.a.", "N.A."}
+    | {"NaN", "nan", "NAN", "NaT", "NULL", "null", "Null", "\\N"}
+)
+# Missing among numbers, booleans or dates; among labels they can be true levels.
+MISSING_UNLESS_LABEL = frozenset({"na", "none", "nil", "missing", "-", "--", "–", "—"})
+
+_GAP = "[ '’_\u00a0\u2009\u202f]"
+
+
+def _pattern(decimal: str, thousands: str) -> str:
+    grouped = rf"[1-9][0-9]{{0,2}}(?:(?:{thousands}[0-9]{{3}})+|(?:{_GAP}[0-9]{{3}})+)"
+    lakhs = rf"[1-9][0-9]?(?:{thousands}[0-9]{{2}})+{thousands}[0-9]{{3}}"
+    whole = rf"(?:[0-9]+|{grouped}|{lakhs})" if thousands == "," else rf"(?:[0-9]+|{grouped})"
+    digits = rf"(?:{whole}(?:{decimal}[0-9]*)?|{decimal}[0-9]+)(?:[eE][+-]?[0-9]+)?"
+    return rf"[+\-−]?(?:{digits}|(?i:inf|infinity))"
+
+
+_PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
+
+
+def is_number(words: pd.Series, decimal: str) -> np.ndarray:
+    return words.str.fullmatch(_PATTERNS[decimal]).to_numpy(dtype=bool)
+
+
+def read_numbers(words: pd.Series, decimal: str) -> np.ndarray:
+    """Each word as the nearest float, or NaN if it is no number with that decimal mark."""
+    thousands = "," if decimal == "." else r"\."
+    plain = (
+        words.where(is_number(words, decimal))
+        .str.replace(f"{thousands}|{_GAP}", "", regex=True)
+        .str.replace(",", ".")
+        .str.replace("−", "-")
+    )
+    return pa.array(plain).cast(pa.float64()).to_numpy(zero_copy_only=False)
+
+
+def is_amount(words: pd.Series) -> np.ndarray:
+    """Which words are numbers dressed in a sign that we do not interpret, as `$5` or `12%`."""
+    sign = r"[$€£¥₩₹%()]"
+    pattern = rf"[+\-−]?{sign}*\s*[+\-−]?[0-9][0-9.,]*\s*{sign}*"
+    dressed = words.str.contains(sign) & words.str.fullmatch(pattern)
+    return dressed.to_numpy(dtype=bool)
