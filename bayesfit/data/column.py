@@ -2,12 +2,13 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 
 Kind = Literal["number", "boolean", "label", "datetime"]
+RawColumns = list[tuple[Any, Any]]  # each name, and its cells as they were given
 
 EPOCH = np.datetime64("1970-01-01", "s")
 DAY = np.timedelta64(86_400, "s")
@@ -53,11 +54,14 @@ class Origin:
     index: pd.Index | None = None
     file: str | None = None
     row_numbers: np.ndarray | None = None  # as a spreadsheet shows them
+    row_noun: str = "line"
     decimal_marks: str = ""  # "." or "," if the file settles it, both if either is likely
 
     def place(self, position: int) -> str:
         if self.row_numbers is not None and position < len(self.row_numbers):
-            return f"row {position + 1} (line {self.row_numbers[position]} of {self.file})"
+            return (
+                f"row {position + 1} ({self.row_noun} {self.row_numbers[position]} of {self.file})"
+            )
         if self.index is not None and position < len(self.index):
             return f"row {position + 1} (index {self.index[position]})"
         return f"row {position + 1}"

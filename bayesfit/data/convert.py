@@ -1,6 +1,7 @@
 """Turn whatever holds one column (a Series, an array, a list, a number) into a `Column`."""
 
 from contextlib import suppress
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -19,7 +20,7 @@ _NUMBERS = {"integer", "floating", "mixed-integer-float", "decimal", "empty"}
 def convert(name: str, raw: Any, origin: Origin, *, as_labels: bool = False) -> Column:
     """With `as_labels`, words may stand among numbers, and long integers stay distinct."""
     if isinstance(raw, Column):
-        return raw
+        return replace(raw, name=name)
     cells, shape = _flatten(name, raw)
     if isinstance(cells, np.ndarray):
         return Column(name, cells)
@@ -46,7 +47,11 @@ def convert(name: str, raw: Any, origin: Origin, *, as_labels: bool = False) -> 
     cells = cells.astype("str")
     if not as_labels and "," not in origin.decimal_marks:
         with suppress(pa.ArrowInvalid):  # the usual column of a file: plain numbers throughout
-            values = pa.array(cells).cast(pa.float64()).to_numpy(zero_copy_only=False)
+            values = (
+                pa.array(cells.mask(cells.isin(["", "NA"])))
+                .cast(pa.float64())
+                .to_numpy(zero_copy_only=False)
+            )
             return Column(name, values.reshape(shape))
     return interpret(Text.of(name, cells, shape, origin), as_labels=as_labels)
 

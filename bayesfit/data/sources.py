@@ -8,10 +8,8 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayesfit.data.column import Origin
+from bayesfit.data.column import Origin, RawColumns
 from bayesfit.errors import DataError
-
-RawColumns = list[tuple[Any, Any]]
 
 
 def unpack(source: Any) -> tuple[RawColumns, Origin]:

@@ -9,8 +9,9 @@ MISSING = frozenset(
     {"", ".", "?", "NA", "na", "N/A", "n/a", "N/a", "#N/A", "#NA", "<NA>", "n.a.", "N.A."}
     | {"NaN", "nan", "NAN", "NaT", "NULL", "null", "Null", "\\N"}
 )
-# Missing among numbers, booleans or dates; among labels they can be true levels.
-MISSING_UNLESS_LABEL = frozenset({"na", "none", "nil", "missing", "-", "--", "–", "—"})
+# Missing among numbers, booleans or dates; among labels they can be true levels. A dash, `none`
+# and `nil` are in neither set, since they mean zero as often as they mean missing.
+MISSING_UNLESS_LABEL = frozenset({"None", "Na", "missing", "Missing", "MISSING"})
 
 _GAP = "[ '’_\u00a0\u2009\u202f]"
 

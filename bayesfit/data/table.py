@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.data.column import Column, Origin, first_row, look_up
+from bayesfit.data.column import Column, Origin, RawColumns, first_row, look_up
 from bayesfit.data.convert import convert, length_of
 from bayesfit.data.sources import unpack
 from bayesfit.data.spellings import read_numbers
@@ -139,7 +139,7 @@ def as_table(source: Any) -> Table:
     return source if isinstance(source, Table) else _assemble(*unpack(source))
 
 
-def _assemble(columns: list[tuple[Any, Any]], origin: Origin) -> Table:
+def _assemble(columns: RawColumns, origin: Origin) -> Table:
     entries: dict[str, _Entry] = {}
     for key, raw in columns:
         entries[str(key)] = _Entry(raw, duplicated=str(key) in entries)

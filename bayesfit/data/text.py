@@ -10,6 +10,8 @@ from bayesfit.data.column import Column, Kind, Origin, first_row, look_up
 from bayesfit.data.dates import is_date, read_dates
 from bayesfit.errors import DataError
 
+_PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+
 
 @dataclass(frozen=True)
 class Text:
@@ -22,7 +24,10 @@ class Text:
 
     @classmethod
     def of(cls, name: str, cells: pd.Series, shape: tuple[int, ...], origin: Origin) -> "Text":
-        codes, words = pd.factorize(cells.str.strip())
+        codes, words = pd.factorize(cells.str.strip(_PADDING))
+        if not pd.Series(words, dtype="str").str.isascii().all():  # macOS stores accents apart
+            merged, words = pd.factorize(words.str.normalize("NFC"))
+            codes = np.append(merged, -1)[codes]
         return cls(name, pd.Series(words, dtype="str"), codes.reshape(shape), origin)
 
     def column(self, meanings: np.ndarray, kind: Kind) -> Column:
@@ -41,10 +46,9 @@ class Text:
 def interpret(text: Text, *, as_labels: bool) -> Column:
     """The column that `text` spells; with `as_labels`, a mix of kinds is labels, not an error."""
     lower = text.words.str.lower()
-    absent = text.words.isin(spellings.MISSING) | lower.isin(spellings.MISSING_UNLESS_LABEL)
-    present = ~absent.to_numpy()
-    # Among ids or doses that are asked for as labels, `none` is one more label.
-    if as_labels and lower.isin(["none", "nil"]).any():
+    present = ~text.words.isin(spellings.MISSING | spellings.MISSING_UNLESS_LABEL).to_numpy()
+    # Among ids or doses that are asked for as labels, `None` is one more label.
+    if as_labels and text.words.isin(spellings.MISSING_UNLESS_LABEL).any():
         return _labels(text)
     if present.any() and lower[present].isin(["true", "false"]).all():
         return text.column(np.where(present, lower == "true", np.nan), "boolean")
@@ -59,40 +63,48 @@ def interpret(text: Text, *, as_labels: bool) -> Column:
 
 def _numbers(text: Text, present: np.ndarray, as_labels: bool) -> Column | None:
     point, comma = (spellings.read_numbers(text.words, mark) for mark in ".,")
-    is_point, is_comma = ~np.isnan(point), ~np.isnan(comma)
-    numeric = is_point | is_comma
+    numeric = ~(np.isnan(point) & np.isnan(comma))
     if (stray := present & ~numeric).any():
-        if 2 * text.count(numeric | spellings.is_amount(text.words)) < text.count(present):
+        figures = numeric | spellings.is_amount(text.words)
+        # Counted both ways, because one word such as `trace` can fill most of the rows.
+        if 2 * text.count(figures) < text.count(present) and 2 * figures.sum() <= present.sum():
             return None
         raise DataError(
             f"column `{text.name}` holds numbers, but {text.example(stray)} is not one. "
             "Write a plain number there, or leave the cell empty if it is missing; if the "
             f"column holds labels, make it categorical or write `C({text.name})` in a formula"
         )
-    only_point, only_comma = is_point & ~is_comma, is_comma & ~is_point
-    if only_point.any() and only_comma.any():
-        raise DataError(
-            f"column `{text.name}` mixes decimal points ({text.example(only_point)}) with "
-            f"decimal commas ({text.example(only_comma)}). Write all its numbers one way"
-        )
-    if only_point.any() or only_comma.any():
-        mark = "." if only_point.any() else ","
-    else:
-        mark = _settle_decimal_mark(text, numeric & (point != comma))
-    values = point if mark == "." else comma
+    values = point if _decimal_mark(text, point, comma) == "." else comma
     whole = text.words.str.fullmatch("[0-9]+").to_numpy(dtype=bool)
     if as_labels and len(np.unique(values[whole])) < whole.sum():
         return None  # ids such as 01 and 001, or longer than a float, must stay apart
     return text.column(values, "number")
 
 
-def _settle_decimal_mark(text: Text, doubtful: np.ndarray) -> str:
-    """The mark of a column in which every number, like 1,234, reads both ways."""
+def _decimal_mark(text: Text, point: np.ndarray, comma: np.ndarray) -> str:
+    """The column's decimal mark, given its words as read with each."""
+    only_point, only_comma = np.isnan(comma) & ~np.isnan(point), np.isnan(point) & ~np.isnan(comma)
+    doubtful = (point < comma) | (point > comma)  # such as 1,234, which reads both ways
+    has_comma = text.words.str.contains(",").to_numpy(dtype=bool)
+    if only_point.any() or only_comma.any():
+        # Beside 1.5, the comma of 1,234 may be a slip, unless 1,234.5 shows that it groups digits.
+        if not ((only_point & has_comma) | (only_comma & text.words.str.contains(r"\."))).any():
+            only_point, only_comma = (
+                only_point | (doubtful & ~has_comma),
+                only_comma | (doubtful & has_comma),
+            )
+        if only_point.any() and only_comma.any():
+            raise DataError(
+                f"column `{text.name}` mixes points ({text.example(only_point)}) with commas "
+                f"({text.example(only_comma)}). Write all its numbers with one decimal mark and "
+                "no thousands separators"
+            )
+        return "." if only_point.any() else ","
     marks = text.origin.decimal_marks
     if len(marks) == 1:
         return marks
     if not marks:
-        doubtful = doubtful & text.words.str.contains(",").to_numpy(dtype=bool)
+        doubtful &= has_comma
     if doubtful.any():
         raise DataError(
             f"column `{text.name}` is ambiguous: the mark in {text.example(doubtful)} could be "

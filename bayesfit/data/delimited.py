@@ -1,0 +1,143 @@
+"""Read CSV and its kin. Cells stay text until a column is used."""
+
+import csv
+import io
+import re
+from itertools import islice
+from statistics import mode
+
+import chardet
+import numpy as np
+import pandas as pd
+import pyarrow as pa
+import pyarrow.csv
+
+from bayesfit.data.column import Origin, RawColumns
+from bayesfit.data.layout import SAMPLE_ROWS, find_header, tidy
+from bayesfit.data.spellings import is_number
+from bayesfit.errors import DataError
+
+# What spreadsheets save. A few accents are too little evidence to rule out the rarer ones.
+_ENCODINGS = (
+    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
+    *("cp1250", "cp1251", "cp1252", "cp932", "cp949", "gb18030"),
+)
+_SAMPLE_BYTES = 1 << 20
+_EXCEL_HINT = re.compile(r"sep=([,;\t|])\s*$", re.MULTILINE)
+
+
+def read_delimited(content: bytes, name: str) -> tuple[RawColumns, Origin]:
+    content = _as_utf8(content)
+    start = content[:_SAMPLE_BYTES].decode(errors="ignore")
+    delimiter = _delimiter(start)
+    try:
+        reader = csv.reader(
+            io.StringIO(start, newline=""), delimiter=delimiter, skipinitialspace=True
+        )
+        sample, first_lines = [], [0]
+        for row in islice(reader, SAMPLE_ROWS):
+            sample.append([cell.strip() for cell in row])
+            first_lines.append(reader.line_num)
+    except csv.Error:
+        raise _unclosed_quote(name, first_lines[-1] + 1) from None
+    if _EXCEL_HINT.match(start):
+        sample[0] = []
+
+    top = find_header(sample, name)
+    header, rows = sample[top], [row for row in sample[top + 1 :] if any(row)]
+    width = mode(len(row) for row in rows or [header])
+    if any(header[width:]) or any(any(row[len(header) :]) for row in rows):
+        width = len(header)
+    body = _read_body(content, delimiter, width, first_lines[top + 1], name)
+    columns, numbers = tidy((header + [""] * width)[:width], body, name)
+    marks = _decimal_marks(rows, delimiter)
+    return columns, Origin(file=name, row_numbers=numbers, decimal_marks=marks)
+
+
+def _as_utf8(content: bytes) -> bytes:
+    if content.isascii() and b"\0" not in content:
+        return content  # spares a clean file the time to load the detector's models
+    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))
+    if found["encoding"] is None:
+        raise ValueError("it is not text")
+    return content.decode(found["encoding"]).encode()
+
+
+def _delimiter(start: str) -> str:
+    if hint := _EXCEL_HINT.match(start):
+        return hint[1]
+    lines = start.splitlines()[:50]
+    sample = "\n".join(line[:2000] for line in lines if line.strip())
+    if not re.search(r"[;\t|]", sample):
+        # Under a lone name, 1,5 is one number: a file of one column has no separator to find.
+        lone = len(lines) > 1 and "," not in lines[0]
+        if lone and not re.search(r",(?![0-9])|(?<![0-9]),", sample):
+            return ";"
+        return ","
+    import clevercsv  # slow to import, and a clean CSV has no need of it
+
+    dialect = clevercsv.Detector().detect(sample, delimiters=",;\t|")
+    return dialect.delimiter if dialect and dialect.delimiter else ","
+
+
+def _read_body(content: bytes, delimiter: str, width: int, skip: int, name: str) -> pd.DataFrame:
+    """The rows below the header as text, indexed by their line numbers."""
+    ragged: list[pyarrow.csv.InvalidRow] = []
+
+    def is_blank(row: pyarrow.csv.InvalidRow) -> bool:
+        return not row.text.replace(delimiter, "").strip()
+
+    def on_ragged(row: pyarrow.csv.InvalidRow) -> str:
+        ragged.append(row)
+        return "skip" if is_blank(row) else "error"
+
+    names = [str(position) for position in range(width)]
+    try:
+        table = pyarrow.csv.read_csv(
+            # The reader cannot skip a last line that has no end.
+            pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
+            # Only a single thread knows the line numbers.
+            pyarrow.csv.ReadOptions(
+                column_names=names, skip_rows=skip, use_threads=False, block_size=1 << 22
+            ),
+            pyarrow.csv.ParseOptions(
+                delimiter=delimiter,
+                newlines_in_values=True,
+                ignore_empty_lines=False,
+                invalid_row_handler=on_ragged,
+            ),
+            pyarrow.csv.ConvertOptions(
+                column_types=dict.fromkeys(names, pa.large_string()), check_utf8=False
+            ),
+        )
+    except pa.ArrowInvalid:
+        if not ragged or is_blank(row := ragged[-1]):
+            raise
+        raise DataError(
+            f"line {row.number} of {name} has {row.actual_columns} cells where the table has "
+            f"{width}: `{row.text.splitlines()[0][:60]}`. Give each row one cell for each column "
+            f"name, put quotes around cells that hold {delimiter!r}, and remove notes below "
+            "the table"
+        ) from None
+    body = table.to_pandas()
+    lines = np.arange(skip + 1, skip + 1 + len(body) + len(ragged))
+    body.index = np.delete(lines, [row.number - skip - 1 for row in ragged])
+    if len(body) and body.iloc[-1, -1].endswith("\n") and not content.rstrip().endswith(b'"'):
+        raise _unclosed_quote(name, body.index[-1])
+    return body
+
+
+def _unclosed_quote(name: str, line: int) -> DataError:
+    return DataError(f"line {line} of {name} opens a quote that never closes. Close or remove it")
+
+
+def _decimal_marks(rows: list[list[str]], delimiter: str) -> str:
+    """The decimal marks that the file may be using, for columns that do not show their own."""
+    words = pd.Series([cell for row in rows for cell in row], dtype="str")
+    point, comma = is_number(words, "."), is_number(words, ",")
+    has_point, has_comma = (point & ~comma).any(), (comma & ~point).any()
+    if has_comma:
+        return ".," if has_point or delimiter == "," else ","
+    if has_point:
+        return "."
+    return ".," if delimiter == ";" and len(rows) and len(rows[0]) > 1 else ""
