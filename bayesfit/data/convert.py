@@ -67,7 +67,7 @@ def length_of(raw: Any) -> int | None:
 def _flatten(name: str, raw: Any) -> tuple[Any, tuple[int, ...]]:
     """The cells as a flat Series (or as they are, if already floats), and the column's shape."""
     if type(raw).__module__.startswith("polars") and hasattr(raw, "to_arrow"):
-        raw = raw.to_arrow()
+        raw = _from_polars(raw)
     if isinstance(raw, pa.Array | pa.ChunkedArray | pa.Table):
         raw = _from_arrow(raw)
     if isinstance(raw, pd.Series | pd.Index | pd.api.extensions.ExtensionArray):
@@ -88,6 +88,13 @@ def _flatten(name: str, raw: Any) -> tuple[Any, tuple[int, ...]]:
     flat = array.ravel()
     series = pd.Series(flat.astype(flat.dtype.newbyteorder("="), copy=False), copy=False)
     return (series.astype(object).mask(masked.ravel()) if masked.any() else series), array.shape
+
+
+def _from_polars(cells: Any) -> Any:
+    if str(getattr(cells, "dtype", "")).startswith("Categorical"):
+        # Unlike an Enum's, its categories are in no order that the user chose.
+        return pd.Categorical(cells.cast(str).to_arrow().to_pandas())
+    return cells.to_arrow()
 
 
 def _from_arrow(cells: Any) -> Any:

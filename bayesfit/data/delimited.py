@@ -14,7 +14,7 @@ import pyarrow.csv
 
 from bayesfit.data.column import Origin, RawColumns
 from bayesfit.data.layout import SAMPLE_ROWS, find_header, tidy
-from bayesfit.data.spellings import is_number
+from bayesfit.data.spellings import marks_shown
 from bayesfit.errors import DataError
 
 # What spreadsheets save. A few accents are too little evidence to rule out the rarer ones.
@@ -113,8 +113,9 @@ def _read_body(content: bytes, delimiter: str, width: int, skip: int, name: str)
     except pa.ArrowInvalid:
         if not ragged or is_blank(row := ragged[-1]):
             raise
+        cells = "1 cell" if row.actual_columns == 1 else f"{row.actual_columns} cells"
         raise DataError(
-            f"line {row.number} of {name} has {row.actual_columns} cells where the table has "
+            f"line {row.number} of {name} has {cells} where the table has "
             f"{width}: `{row.text.splitlines()[0][:60]}`. Give each row one cell for each column "
             f"name, put quotes around cells that hold {delimiter!r}, and remove notes below "
             "the table"
@@ -133,11 +134,9 @@ def _unclosed_quote(name: str, line: int) -> DataError:
 
 def _decimal_marks(rows: list[list[str]], delimiter: str) -> str:
     """The decimal marks that the file may be using, for columns that do not show their own."""
-    words = pd.Series([cell for row in rows for cell in row], dtype="str")
-    point, comma = is_number(words, "."), is_number(words, ",")
-    has_point, has_comma = (point & ~comma).any(), (comma & ~point).any()
-    if has_comma:
-        return ".," if has_point or delimiter == "," else ","
-    if has_point:
-        return "."
-    return ".," if delimiter == ";" and len(rows) and len(rows[0]) > 1 else ""
+    marks = marks_shown([cell for row in rows for cell in row])
+    if marks == "," and delimiter == ",":
+        return ".,"  # a quoted 1,5 may be a list as well as a number
+    if not marks and delimiter == ";" and any(len(row) > 1 for row in rows):
+        return ".,"  # semicolons come with either mark
+    return marks

@@ -8,6 +8,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.data.column import RawColumns
+from bayesfit.data.spellings import MISSING
 from bayesfit.errors import DataError
 
 SAMPLE_ROWS = 200
@@ -28,8 +29,10 @@ def find_header(rows: list[list[str]], name: str) -> int:
     needed = {column for column, count in counts.items() if 2 * count > len(used)} - {0}
 
     def is_title(k: int) -> bool:
-        """Set off by an empty row from a row of words that has figures under it."""
-        return has_figure[k + 1 : k + 3] == [False, True] and used[k + 1] > used[k] + 1
+        """Set off by an empty row from the last row of words above the figures."""
+        names = next((j - 1 for j in range(k + 1, len(used)) if has_figure[j]), k)
+        is_missing = MISSING.issuperset(rows[used[names]])
+        return k < names < k + 10 and used[names] > used[names - 1] + 1 and not is_missing
 
     spanning = [k for k, columns in enumerate(filled) if needed <= columns]
     k = next((k for k in spanning if not is_title(k)), 0)
@@ -52,7 +55,7 @@ def tidy(header: list[str], body: pd.DataFrame, name: str) -> tuple[RawColumns, 
     if len(header) == 1:
         # In a lone column, an empty row between values is how a missing value is saved.
         kept = np.delete(np.arange(len(body)), empty)
-        body = body.iloc[kept[0] : kept[-1] + 1]
+        body = body.iloc[: kept[-1] + 1]
     elif len(empty):
         body = body.drop(body.index[empty])
     _refuse_summary_row(body, name)

@@ -27,15 +27,22 @@ def _pattern(decimal: str, thousands: str) -> str:
 _PATTERNS = {".": _pattern(r"\.", ","), ",": _pattern(",", r"\.")}
 
 
-def is_number(words: pd.Series, decimal: str) -> np.ndarray:
+def _is_number(words: pd.Series, decimal: str) -> np.ndarray:
     return words.str.fullmatch(_PATTERNS[decimal]).to_numpy(dtype=bool)
+
+
+def marks_shown(cells: list[str]) -> str:
+    """The decimal marks that some of these cells can only be read with."""
+    words = pd.Series(cells, dtype="str")
+    point, comma = _is_number(words, "."), _is_number(words, ",")
+    return "." * bool((point & ~comma).any()) + "," * bool((comma & ~point).any())
 
 
 def read_numbers(words: pd.Series, decimal: str) -> np.ndarray:
     """Each word as the nearest float, or NaN if it is no number with that decimal mark."""
     thousands = "," if decimal == "." else r"\."
     plain = (
-        words.where(is_number(words, decimal))
+        words.where(_is_number(words, decimal))
         .str.replace(f"{thousands}|{_GAP}", "", regex=True)
         .str.replace(",", ".")
         .str.replace("−", "-")

@@ -75,9 +75,11 @@ def _numbers(text: Text, present: np.ndarray, as_labels: bool) -> Column | None:
             f"column holds labels, make it categorical or write `C({text.name})` in a formula"
         )
     values = point if _decimal_mark(text, point, comma) == "." else comma
-    whole = text.words.str.fullmatch("[0-9]+").to_numpy(dtype=bool)
-    if as_labels and len(np.unique(values[whole])) < whole.sum():
-        return None  # ids such as 01 and 001, or longer than a float, must stay apart
+    if as_labels:
+        # Ids such as 01 and 001, 1.1 and 1.10, or longer than a float must stay apart.
+        spellings_seen = text.words[numeric].str.replace(r"[.,]0+$", "", regex=True).nunique()
+        if len(np.unique(values[numeric])) < spellings_seen:
+            return None
     return text.column(values, "number")
 
 
@@ -108,8 +110,8 @@ def _decimal_mark(text: Text, point: np.ndarray, comma: np.ndarray) -> str:
     if doubtful.any():
         raise DataError(
             f"column `{text.name}` is ambiguous: the mark in {text.example(doubtful)} could be "
-            "a decimal mark or a thousands separator. Save the data as xlsx, or as a "
-            "comma-separated file with decimal points and no thousands separators"
+            "a decimal mark or a thousands separator. Store the cells as numbers in "
+            "xlsx, or save a comma-separated file with decimal points and no thousands separators"
         )
     return "."
 
