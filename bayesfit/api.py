@@ -1,0 +1,216 @@
+"""The library's front door: text to a model, and a model and data to a fit."""
+
+import inspect
+import secrets
+from collections.abc import Iterable, Mapping
+from dataclasses import dataclass, field, replace
+from os import PathLike
+from pathlib import Path
+from types import MappingProxyType
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesfit.binding.binder import bind
+from bayesfit.binding.bound import Bound
+from bayesfit.binding.expansion import bind_regression
+from bayesfit.compiler.model import build_model
+from bayesfit.data.table import as_table
+from bayesfit.errors import SpecError, listing, suggest
+from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.inference.locate import locate
+from bayesfit.inference.marginal import make_objective
+from bayesfit.language.regression import Regression, is_formula, parse_regression
+from bayesfit.language.spec import Spec, parse, with_priors
+from bayesfit.language.specfile import SpecFile, read_spec_file
+from bayesfit.pipeline import solve
+from bayesfit.results.fit import Fit
+from bayesfit.results.point import check_level
+from bayesfit.results.problem import Problem
+from bayesfit.sampling.sample import Settings
+
+if TYPE_CHECKING:
+    import pymc as pm
+
+METHODS = tuple(METHOD_NAMES)
+_SAMPLERS = ("auto", "nuts")
+
+
+def _read(spec: Any) -> SpecFile:
+    if not isinstance(spec, str | PathLike):
+        raise SpecError(f"a model is text, a formula or a spec file's path, not {type(spec).__name__}")
+    if isinstance(spec, str):
+        one_line = "\n" not in spec.strip()
+        if not (one_line and (spec.strip().lower().endswith(".toml") or ("~" not in spec and _is_file(spec)))):
+            return SpecFile(spec)
+    return read_spec_file(Path(spec).expanduser())
+
+
+def _is_file(text: str) -> bool:
+    try:
+        return Path(text).is_file()
+    except (OSError, ValueError):
+        return False
+
+
+def _mapping(name: str, option: Any) -> dict[str, Any]:
+    if option is not None and not hasattr(option, "items"):
+        raise SpecError(f"{name} must be a dict by parameter name, not {type(option).__name__}")
+    return {} if option is None else dict(option.items())
+
+
+def refuse_unknown(options: Iterable[str], *functions: Any) -> None:
+    known = [name for function in functions for name in inspect.signature(function).parameters]
+    for name in options:
+        if name not in known:
+            public = [option for option in known if option not in ("self", "unknown", "options")]
+            hint = suggest(name, public, f"the options are {listing(dict.fromkeys(public), 20)}")
+            raise SpecError(f"`{name}` is not an option; {hint}")
+
+
+@dataclass(frozen=True, init=False, repr=False)
+class Model:
+    """A parsed, immutable model: lines of the model language, a formula, or a spec file."""
+
+    notation: Spec | Regression
+    weights: str | None
+    title: str | None = field(compare=False)
+    data: Any = field(compare=False)
+    start: Mapping[str, Any] = field(compare=False)
+
+    def __init__(
+        self,
+        spec: "str | PathLike[str] | Model",
+        *,
+        family: str | None = None,
+        link: str | None = None,
+        priors: Mapping[str, str] | None = None,
+        weights: str | None = None,
+        **unknown: Any,
+    ) -> None:
+        refuse_unknown(unknown, Model)
+        source = spec.source if isinstance(spec, Model) else _read(spec)
+        family, link = family or source.family, link or (None if family else source.link)
+        priors = source.priors | _mapping("priors", priors)
+        notation: Spec | Regression
+        if is_formula(source.model):
+            notation = parse_regression(source.model, family, link, priors)
+        elif family or link:
+            raise SpecError("family and link belong to a formula; a spec names its own distribution")
+        else:
+            notation = with_priors(parse(source.model), priors) if priors else parse(source.model)
+        weights = source.weights if weights is None else weights
+        start = MappingProxyType(dict(source.start))
+        vars(self).update(notation=notation, weights=weights, title=source.title, data=source.data, start=start)
+
+    @property
+    def source(self) -> SpecFile:
+        """Everything that this model was made from."""
+        source = SpecFile(str(self), self.data, self.title, weights=self.weights, start=dict(self.start))
+        if isinstance(formula := self.notation, Regression):
+            return replace(source, family=formula.family.name, link=formula.link, priors=dict(formula.priors))
+        return source
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _from_source, (self.source,)
+
+    def __str__(self) -> str:
+        return str(self.notation)
+
+    def __repr__(self) -> str:
+        return f"Model({str(self)!r})"
+
+    def bind(self, data: Any = None) -> Bound:
+        table = as_table(self.data if data is None else data)
+        with np.errstate(all="ignore"):
+            if isinstance(self.notation, Regression):
+                return bind_regression(self.notation, table, self.weights)
+            return bind(self.notation, table, self.weights)
+
+    def expanded(self, bound: Bound) -> "Model":
+        """This model as lines of the language, with the default priors that the data led to."""
+        title = self.title or (str(self) if isinstance(self.notation, Regression) else None)
+        model = object.__new__(Model)
+        vars(model).update(vars(self), notation=bound.spec, title=title)
+        return model
+
+    def to_pymc(self, data: Any = None) -> "pm.Model":
+        return build_model(self.bind(data))
+
+    def loglik(self, data: Any = None, values: Mapping[str, Any] | None = None, /, **named: Any) -> float:
+        """The log-likelihood at the given values, with any group effects integrated out."""
+        problem = Problem(self.bind(data))
+        if problem.density.tangled:
+            raise SpecError("this model's group effects cannot be integrated out, so it has no likelihood")
+        point = locate(problem.rows, _mapping("values", values) | named, "loglik", inside=False)
+        if point.missing:
+            raise SpecError(f"loglik: give a value for {listing(point.missing)} too")
+        with np.errstate(all="ignore"):
+            return make_objective(problem.density, "mle", point.choice).value(point.x)
+
+    def fit(
+        self,
+        data: Any = None,
+        *,
+        methods: str | Iterable[str] = METHODS,
+        start: Mapping[str, Any] | None = None,
+        seed: int | None = None,
+        level: float = 0.95,
+        sampler: str = "auto",
+        ess: int = 1000,
+        draws: int | None = None,
+        progress: bool | None = None,
+        **unknown: Any,
+    ) -> Fit:
+        """docs/api.md describes the options."""
+        refuse_unknown(unknown, Model.fit)
+        if sampler not in _SAMPLERS:
+            raise SpecError(f"sampler must be one of {listing(_SAMPLERS)}, not `{sampler}`")
+        seed = secrets.randbelow(2**31) if seed is None else _whole("seed", seed, 0, 2**63)
+        draws = None if draws is None else _whole("draws", draws, 20, 100_000)
+        settings = Settings(sampler, _whole("ess", ess, 50, 100_000), draws, seed, progress)
+        wanted, level = _methods(methods), check_level(level)
+        problem = Problem(self.bind(data), level)
+        answers, findings = solve(problem, wanted, dict(self.start) | _mapping("start", start), settings)
+        return Fit(self.expanded(problem.bound), problem, answers, findings, seed)
+
+
+def _from_source(source: SpecFile) -> Model:
+    model = Model(source.model, family=source.family, link=source.link, priors=source.priors, weights=source.weights)
+    vars(model).update(title=source.title, data=source.data, start=MappingProxyType(source.start))
+    return model
+
+
+def _whole(name: str, value: Any, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+        raise SpecError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
+    return int(value)
+
+
+def _methods(methods: Any) -> tuple[str, ...]:
+    listed = methods.split(",") if isinstance(methods, str) else methods if isinstance(methods, Iterable) else ()
+    names = tuple(str(name).strip().lower() for name in listed)
+    for name in names or ("",):
+        if name not in METHODS:
+            hint = suggest(name, METHODS, f"choose from {listing(METHODS)}")
+            raise SpecError(f"methods: `{name}` is not a method; {hint}")
+    return names
+
+
+def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str, Any]]:
+    """The options that describe a `Model`, and those of `Model.fit`."""
+    refuse_unknown(options, Model, Model.fit)
+    describing = {k: v for k, v in options.items() if k in inspect.signature(Model).parameters}
+    return describing, {k: v for k, v in options.items() if k not in describing}
+
+
+def fit(spec: "str | PathLike[str] | Model", data: Any = None, **options: Any) -> Fit:
+    """The MLE, the MAP and the posterior of a model.
+
+    `spec` is model text, a formula, a spec file's path or a `Model`. `data` is a pandas or polars
+    frame, a dict of arrays and numbers, or a file's path. The options are those of `Model`
+    (`family`, `link`, `priors`, `weights`) and of `Model.fit` (`methods`, `start`, `seed`, `level`,
+    `sampler`, `ess`, `draws`, `progress`).
+    """
+    describing, fitting = split_options(options)
+    return Model(spec, **describing).fit(data, **fitting)

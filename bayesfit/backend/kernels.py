@@ -1,0 +1,293 @@
+"""NumPy forms of PyTensor's array operations.
+
+Every kernel counts axes from the end, so any input may carry one extra leading axis: a batch.
+"""
+
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from pytensor.tensor.subtensor import unflatten_index_variables
+
+from bayesfit.backend.elementwise import Kernel, array_form, reduction
+
+Examples = Sequence[Any]
+_BUILDERS: dict[str, Callable[[Any, Examples], Kernel | None]] = {}
+
+
+def kernel_for(node: Any, examples: Examples) -> Kernel:
+    """The function for a node whose inputs are shaped like `examples`."""
+    return array_kernel(node, examples) or _one_point_at_a_time(node, examples)
+
+
+def array_kernel(node: Any, examples: Examples) -> Kernel | None:
+    op = getattr(node.op, "core_op", node.op)
+    for kind in type(op).__mro__:
+        if kind.__name__ in _BUILDERS and (op is node.op or kind.__name__ in _BLOCKWISE):
+            return _BUILDERS[kind.__name__](op, examples)
+    return None
+
+
+def _builds(*names: str) -> Callable[[Any], Any]:
+    def register(builder: Any) -> Any:
+        _BUILDERS.update(dict.fromkeys(names, builder))
+        return builder
+
+    return register
+
+
+def _batch(arrays: Sequence[Any], examples: Examples) -> tuple[int, ...]:
+    for array, example in zip(arrays, examples, strict=True):
+        if np.ndim(array) > np.ndim(example):
+            return array.shape[:1]
+    return ()
+
+
+def _one_point_at_a_time(node: Any, examples: Examples) -> Kernel:
+    def perform(*inputs: Any) -> Any:
+        storage: list[list[Any]] = [[None] for _ in node.outputs]
+        node.op.perform(node, [np.asarray(x) for x in inputs], storage)
+        return [np.asarray(cell[0]) for cell in storage]
+
+    def kernel(*inputs: Any) -> Any:
+        if batch := _batch(inputs, examples):
+            pairs = list(zip(inputs, examples, strict=True))
+            each = [
+                perform(*(x[i] if np.ndim(x) > np.ndim(like) else x for x, like in pairs))
+                for i in range(batch[0])
+            ]
+            outputs = [np.stack(output) for output in zip(*each, strict=True)]
+        else:
+            outputs = perform(*inputs)
+        return outputs if len(outputs) > 1 else outputs[0]
+
+    return kernel
+
+
+@_builds("CAReduce")
+def _reduce(op: Any, examples: Examples) -> Kernel | None:
+    shape = examples[0].shape
+    ufunc: Any = array_form(op.scalar_op)
+    if not isinstance(ufunc, np.ufunc):
+        return None
+    axes = tuple(a - len(shape) for a in (range(len(shape)) if op.axis is None else op.axis))
+    if ufunc is np.add and examples[0].dtype == bool:
+        return lambda x: x.sum(axes)
+    return reduction(ufunc, axes, shape)
+
+
+@_builds("DimShuffle")
+def _dimshuffle(op: Any, examples: Examples) -> Kernel:
+    shape = examples[0].shape
+    kept = [axis for axis in op.new_order if axis != "x"]
+    if len(kept) == len(shape) and kept == sorted(kept):
+        index = (..., *(None if axis == "x" else slice(None) for axis in op.new_order))
+        return lambda x: x[index]
+    order = kept + [axis for axis in range(len(shape)) if axis not in kept]
+    batched_order = [0, *(axis + 1 for axis in order)]
+    target = tuple(1 if axis == "x" else shape[axis] for axis in op.new_order)
+    return lambda x: (
+        x.transpose(order).reshape(target)
+        if x.ndim == len(shape)
+        else x.transpose(batched_order).reshape((len(x), *target))
+    )
+
+
+@_builds("Reshape")
+def _reshape(op: Any, examples: Examples) -> Kernel:
+    ndim, target = examples[0].ndim, np.reshape(examples[0], examples[1]).shape
+    return lambda x, _: x.reshape(x.shape[: x.ndim - ndim] + target)
+
+
+def broadcaster(ndim: int, shape: tuple[int, ...]) -> Kernel:
+    """Stretches an array of `ndim` axes, or a batch of them, to `shape`."""
+    padding = (1,) * (len(shape) - ndim)
+
+    def broadcast(x: Any, *_: Any) -> Any:
+        batch = x.shape[: x.ndim - ndim]
+        out = np.empty(batch + shape, x.dtype)
+        out[...] = x.reshape(batch + padding + x.shape[len(batch) :]) if padding else x
+        return out
+
+    return broadcast
+
+
+@_builds("Alloc")
+def _alloc(op: Any, examples: Examples) -> Kernel:
+    return broadcaster(examples[0].ndim, tuple(int(length) for length in examples[1:]))
+
+
+@_builds("AllocEmpty")
+def _alloc_empty(op: Any, examples: Examples) -> Kernel:
+    return lambda *shape: np.zeros(shape, op.dtype)
+
+
+@_builds("MakeVector")
+def _make_vector(op: Any, examples: Examples) -> Kernel:
+    dtype = "float64" if op.dtype.startswith("float") else op.dtype
+
+    def make_vector(*entries: Any) -> Any:
+        if any(entry.ndim for entry in entries):
+            return np.stack(np.broadcast_arrays(*entries), axis=-1).astype(dtype, copy=False)
+        return np.array(entries, dtype)
+
+    return make_vector
+
+
+@_builds("Join")
+def _join(op: Any, examples: Examples) -> Kernel:
+    ndim = examples[0].ndim
+    axis = op.axis % ndim - ndim
+
+    def join(*parts: Any) -> Any:
+        if batch := _batch(parts, examples):
+            parts = tuple(np.broadcast_to(x, batch + x.shape[-ndim:]) for x in parts)
+        return np.concatenate(parts, axis)
+
+    return join
+
+
+@_builds("Split")
+def _split(op: Any, examples: Examples) -> Kernel:
+    ndim, ends = examples[0].ndim, np.cumsum(examples[-1])
+    rest = (slice(None),) * (ndim - 1 - op.axis % ndim)
+    pieces = [(..., slice(end - n, end), *rest) for n, end in zip(examples[-1], ends, strict=True)]
+    if len(pieces) == 1:
+        return lambda x, _: x
+    return lambda x, _: [x[piece] for piece in pieces]
+
+
+@_builds("Subtensor", "AdvancedSubtensor")
+def _subtensor(op: Any, examples: Examples) -> Kernel:
+    ndim = examples[0].ndim
+
+    def take(x: Any, *parts: Any) -> Any:
+        index = unflatten_index_variables(parts, op.idx_list)
+        if batch := _batch(parts, examples[1:]):
+            return np.stack(
+                [
+                    take(x[i] if x.ndim > ndim else x, *_pick(parts, examples[1:], i))
+                    for i in range(batch[0])
+                ]
+            )
+        if x.ndim == ndim:
+            return x[index]
+        return x[(slice(None), *index)] if _in_place(index) else _via_last_axis(x, index)
+
+    return take
+
+
+def _pick(parts: Sequence[Any], examples: Examples, i: int) -> list[Any]:
+    return [x[i] if x.ndim > like.ndim else x for x, like in zip(parts, examples, strict=True)]
+
+
+def _in_place(index: Sequence[Any]) -> bool:
+    """Whether NumPy leaves a leading axis in front: so, unless a slice parts two arrays."""
+    places = [i for i, part in enumerate(index) if not isinstance(part, slice)]
+    return not places or places[-1] - places[0] < len(places)
+
+
+def _via_last_axis(x: Any, index: Sequence[Any]) -> Any:
+    return np.moveaxis(np.moveaxis(x, 0, -1)[tuple(index)], -1, 0)
+
+
+@_builds("IncSubtensor", "AdvancedIncSubtensor")
+def _inc_subtensor(op: Any, examples: Examples) -> Kernel:
+    shape, y_ndim = examples[0].shape, examples[1].ndim
+    repeats = type(op).__name__.startswith("Advanced") and not op.ignore_duplicates
+
+    def put(x: Any, y: Any, *parts: Any) -> Any:
+        index = unflatten_index_variables(parts, op.idx_list)
+        batch = _batch((x, y), examples[:2])
+        out = np.empty(batch + shape, np.result_type(x, y))
+        out[...] = x
+        view = np.moveaxis(out, 0, -1) if batch else out
+        if batch:
+            y = np.moveaxis(y, 0, -1) if y.ndim > y_ndim else y[..., None]
+        if op.set_instead_of_inc:
+            view[index] = y
+        elif repeats:
+            np.add.at(view, index, y)
+        else:
+            view[index] += y
+        return out
+
+    return put
+
+
+@_builds("Dot")
+def _dot(op: Any, examples: Examples) -> Kernel:
+    return np.matmul
+
+
+@_builds("CumOp")
+def _cumulate(op: Any, examples: Examples) -> Kernel:
+    axis = op.axis % examples[0].ndim - examples[0].ndim
+    function = np.cumsum if op.mode == "add" else np.cumprod
+    return lambda x: function(x, axis)
+
+
+@_builds("ExtractDiag")
+def _diagonal(op: Any, examples: Examples) -> Kernel:
+    ndim = examples[0].ndim
+    return lambda x: x.diagonal(op.offset, op.axis1 % ndim - ndim, op.axis2 % ndim - ndim)
+
+
+@_builds("CheckParameterValue")
+def _check_parameters(op: Any, examples: Examples) -> Kernel:
+    index = (..., *(None,) * examples[0].ndim)
+
+    def check(x: Any, holds: Any) -> Any:
+        return x if holds.all() else np.where(holds[index], x, -np.inf)
+
+    return check
+
+
+def nan_where_it_fails(function: Kernel) -> Kernel:
+    """A function of stacked matrices that gives NaN for a matrix which it cannot take."""
+
+    def guarded(matrices: Any) -> Any:
+        try:
+            return function(matrices)
+        except np.linalg.LinAlgError:
+            if matrices.ndim == 2:
+                return np.full_like(matrices, np.nan)
+            if len(matrices) == 1:
+                return guarded(matrices[0])[None]
+            half = len(matrices) // 2
+            return np.concatenate([guarded(matrices[:half]), guarded(matrices[half:])])
+
+    return guarded
+
+
+_inverse = nan_where_it_fails(np.linalg.inv)
+
+
+@_builds("Cholesky")
+def _cholesky(op: Any, examples: Examples) -> Kernel:
+    return nan_where_it_fails(lambda x: np.linalg.cholesky(x, upper=not op.lower))
+
+
+@_builds("MatrixInverse")
+def _matrix_inverse(op: Any, examples: Examples) -> Kernel:
+    return _inverse
+
+
+@_builds("SolveTriangular")
+def _solve_triangular(op: Any, examples: Examples) -> Kernel | None:
+    if op.unit_diagonal:
+        return None
+    triangle = np.tril if op.lower else np.triu
+
+    def solve(matrix: Any, right: Any) -> Any:
+        inverse = _inverse(triangle(matrix))
+        if op.b_ndim == 2:
+            return inverse @ right
+        if examples[0].ndim > 2 and inverse.shape[-3] == 1:
+            return right @ inverse[..., 0, :, :].mT
+        return (inverse @ right[..., None])[..., 0]
+
+    return solve
+
+
+_BLOCKWISE = ("Dot", "Cholesky", "MatrixInverse", "SolveTriangular")

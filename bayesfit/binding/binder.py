@@ -1,0 +1,385 @@
+"""Joins a spec to its data."""
+
+from collections.abc import Collection
+from dataclasses import replace
+from functools import cached_property
+from math import prod
+
+import numpy as np
+
+from bayesfit import limits
+from bayesfit.binding.bound import Bound, Law, Observed, Quantity
+from bayesfit.binding.expressions import Scope, reported_at
+from bayesfit.binding.laws import bind_law, check_observed, law_shape
+from bayesfit.binding.linear import LinearBinder
+from bayesfit.binding.noncentred import non_centred
+from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
+from bayesfit.binding.rows import Rows, select_rows
+from bayesfit.binding.units import infer_units, response_of
+from bayesfit.binding.values import (
+    Axis,
+    Known,
+    Shape,
+    Unknown,
+    Value,
+    apply,
+    common_shape,
+    describe,
+    known,
+    per_level,
+    with_axes,
+)
+from bayesfit.data.table import Table
+from bayesfit.errors import BayesfitError, DataError, SpecError, listing, suggest
+from bayesfit.language.spec import Spec, as_linear, parse
+from bayesfit.language.syntax import Call, Name, Node, Statement
+
+
+def bind(spec: Spec, table: Table, weights: str | None = None) -> Bound:
+    lines = [reachable(spec, s, table) for s in spec.statements if is_observed(spec, s, table)]
+    used = {name for line in lines for name in line}
+    rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
+    columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
+    columns = [[n for n in names if not _is_defined(spec, n)] for names in columns]
+    return Binder(spec, select_rows(table, columns, factor_names(spec), weights)).bind()
+
+
+def _is_defined(spec: Spec, name: str) -> bool:
+    return name in spec.declarations and not spec.declarations[name].random
+
+
+def is_observed(spec: Spec, statement: Statement, columns: Collection[str] | Table | Rows) -> bool:
+    if not statement.random or statement.row is not None:
+        return False
+    return statement.name in columns or _is_defined(spec, statement.name)
+
+
+def reachable(spec: Spec, statement: Statement, columns: Table | Rows) -> set[str]:
+    """The names on which a statement rests, its own included."""
+    found, pending = {statement.name}, [statement, spec.declarations[statement.name]]
+    while pending:
+        for node in spec.mentions(pending.pop()):
+            declaration = spec.declarations.get(node.name)
+            if node.name not in found and declaration is not None:
+                if not declaration.random or node.name not in columns:
+                    pending.append(declaration)
+            found.add(node.name)
+    return found
+
+
+def factor_names(spec: Spec) -> set[str]:
+    """The columns that the spec uses as labels, whatever they hold."""
+    nodes: list[Node] = [index for statement in spec.statements for index in statement.indices]
+    for linear in filter(None, map(as_linear, spec.statements)):
+        nodes += [f.operand for group in linear.formula.groups for f in group.by]
+        nodes += [f.operand for term in linear.formula.terms for f in term if f.transform == "C"]
+    return {node.name for node in nodes if isinstance(node, Name)}
+
+
+class Binder(Scope):
+    def __init__(
+        self, spec: Spec, rows: Rows, defaults: Collection[str] = (), training: Scope | None = None
+    ) -> None:
+        super().__init__(rows, training)
+        self.spec, self.defaults = spec, defaults
+        self.parameters = Parameters({*spec.declarations, *rows.tables})
+        self.quantities: dict[str, list[Quantity]] = {}
+        self.chosen: dict[str, list[str]] = {}
+        self.lines = [s for s in spec.statements if is_observed(spec, s, (training or self).rows)]
+        self.responses = {line.name for line in self.lines}
+
+    def declared(self) -> list[str]:
+        return list(self.spec.declarations)
+
+    def is_column(self, node: Node) -> bool:
+        return super().is_column(node) and not _is_defined(self.spec, node.name)  # type: ignore[attr-defined]
+
+    def resolve(self, node: Name) -> Value:
+        statement = self.spec.declarations.get(node.name)
+        if statement is None or (statement.random and node.name in self.responses):
+            return super().resolve(node)
+        if node.name not in self.values:
+            with reported_at(statement.span):
+                self.values[node.name] = self.declare(statement)
+        return self.values[node.name]
+
+    def declare(self, statement: Statement) -> Value:
+        if statement.random:
+            return self._parameter(statement)
+        if as_linear(statement):
+            return self.linear(statement)
+        value = self.evaluate(statement.right)
+        if statement.indices:
+            shape, axes = self.extent(statement)
+            value = self._by_level(value, statement)
+            if value.shape != shape:
+                raise statement.span.error(f"the right side has {describe(value)}, not {shape}")
+            value = with_axes(value, axes)
+        if value.unknowns and not value.rows:
+            self.quantities[statement.name] = [Quantity(statement.name, value, "named")]
+        return value
+
+    def linear(self, statement: Statement) -> Value:
+        name, linear = statement.name, as_linear(statement)
+        assert linear is not None
+        line = response_of(self.spec, name, self.responses)
+        if line is None:
+            raise self._idle(statement)
+        binder = LinearBinder(
+            self,
+            self.parameters,
+            statement,
+            linear,
+            self.spec.row_priors(name),
+            len(np.atleast_1d(self._response(line).array)),
+            lambda: infer_units(self, self.spec, name, self.responses),
+        )
+        value = binder.bind()
+        self.quantities[name], self.chosen[name] = binder.quantities, binder.chosen
+        return value
+
+    def levels(self, statement: Statement, index: Name) -> tuple[str, ...]:
+        return self.factor(index).levels
+
+    def extent(self, statement: Statement) -> tuple[Shape, Axes]:
+        """The shape in a declaration's brackets, and the levels along its axes."""
+        shape: list[int] = []
+        axes: list[Axis | None] = []
+        for index in statement.indices:
+            if isinstance(index, Name) and index.name in self.rows.kept and self.is_column(index):
+                axes.append(Axis(index.name, self.levels(statement, index)))
+                shape.append(len(axes[-1].labels))  # type: ignore[union-attr]
+                continue
+            size = self.data(index).array
+            if size.shape or size < 1 or size % 1:
+                raise index.span.error(
+                    "a size must be a column or a whole number, 1 or more",
+                    f"declare {statement.name}[3] once, and use its elements as {statement.name}[0]",
+                )
+            axes.append(None)
+            shape.append(int(size))
+        if prod(shape) > limits.PARAMETERS or len(shape) > 4:
+            raise too_many_parameters(statement.span)
+        return tuple(shape), tuple(axes) if any(axes) else ()
+
+    def _by_level(self, value: Value, statement: Statement) -> Value:
+        index = statement.indices[0] if statement.indices else None
+        if not value.rows or not isinstance(index, Name) or index.name not in self.rows.kept:
+            return value
+        return per_level(value, self.factor(index).values.astype(int), index.name)
+
+    def _law_by_level(self, law: Law, statement: Statement) -> Law:
+        arguments = {key: self._by_level(value, statement) for key, value in law.arguments.items()}
+        parts = tuple(self._law_by_level(part, statement) for part in law.parts)
+        return replace(law, arguments=arguments, parts=parts)
+
+    def _parameter(self, statement: Statement) -> Value:
+        name, call, parameters = statement.name, statement.right, self.parameters
+        assert isinstance(call, Call)
+        shape, axes = self.extent(statement)
+        if call.function == "Covariance":
+            value = parameters.covariance(self, name, shape, call)
+            self.quantities[name] = [Quantity(name, value, "parameter", symmetric=True)]
+            return value
+        if call.function == "Choice":
+            return self._choice(name, *parameters.listed(self, name, shape, axes, call))
+        law = self._law_by_level(bind_law(self, call, outermost="Ordered"), statement)
+        shape = _full_shape(statement, shape, axes, law)
+        axes = (*axes, None)[: len(shape)] if axes else ()
+        if law.name == "Ordered":
+            value = parameters.ordered(name, shape, law, axes)
+        elif law.core.distribution.discrete:
+            return self._choice(name, *parameters.discrete(name, shape, law, axes))
+        elif self._is_effect(shape, axes, law):
+            value = parameters.effect(name, shape, law, axes)
+            self.quantities[name] = [Quantity(name, value, "effect")]
+            return value
+        else:
+            value = parameters.add(name, shape, law, axes)
+        self.quantities[name] = [quantity := Quantity(name, value, "parameter")]
+        facts = {"rows": quantity.rows, "default": name in self.defaults}
+        parameters.found[name] = replace(parameters.found[name], **facts)  # type: ignore[arg-type]
+        return value
+
+    def _choice(self, name: str, value: Value, candidates: np.ndarray) -> Value:
+        self.quantities[name] = [Quantity(name, value, "choice", candidates=tuple(candidates))]
+        return value
+
+    @cached_property
+    def _in_likelihood(self) -> set[str]:
+        """The names that an observed line uses, not through a prior."""
+        found: set[str] = set()
+        pending = list(self.lines)
+        while pending:
+            names = {node.name for node in self.spec.mentions(pending.pop())} - found
+            pending += [self.spec.declarations[n] for n in names if _is_defined(self.spec, n)]
+            found |= names
+        return found
+
+    def _is_effect(self, shape: Shape, axes: Axes, law: Law) -> bool:
+        """A plain vector is an effect only if its prior has a parameter of its own: one that
+        merely scales with the noise, as a conjugate prior does, is an ordinary prior.
+        """
+        return bool(law.unknowns) and (any(axes) or (bool(shape) and bool(law.unknowns - self._in_likelihood)))
+
+    def _response(self, line: Statement) -> Known:
+        if line.indices:
+            raise self._captured(line)
+        assert isinstance(line.right, Call)
+        if self.has_labels(line.target):
+            labels = self.factor(line.target).levels
+            by_category = line.right.function == "Categorical"
+            in_order = self.rows.tables[line.name][line.name].ordered
+            binary = line.right.function == "Bernoulli" and len(labels) == 2
+            if by_category or binary or (in_order and line.right.function.startswith("Ordered")):
+                return self.codes(line.target, labels, "")
+        value = self.finite(line.target)
+        if not isinstance(value, Known):
+            raise line.target.span.error(
+                f"`{line.name}` is computed from parameters, so it can have no distribution",
+                "remove one of its two lines",
+            )
+        return value
+
+    def _captured(self, line: Statement) -> BayesfitError:
+        if _is_defined(self.spec, line.name):
+            return line.span.error(f"the line for `{line.name}` has no unknown in it", "remove it")
+        return line.target.span.error(
+            f"the data has a column `{line.name}`, so this line is observed, but it has no unknown "
+            "in it" if not line.indices else f"the data has a column `{line.name}`, the name of this parameter",
+            f"if `{line.name}` is a parameter, rename it or drop the column",
+        )
+
+    def _observed(self, line: Statement) -> Observed:
+        assert isinstance(line.right, Call)
+        if not any(name in self.spec.declarations for name in reachable(self.spec, line, self.rows) - self.responses):
+            for node in self.spec.mentions(line):
+                if node.name != "None":
+                    self.resolve(node)
+            raise self._captured(line)
+        value, law = self._response(line), bind_law(self, line.right)
+        if not law.unknowns:
+            raise self._captured(line)
+        for part in law.walk():
+            if part.distribution.improper:
+                raise part.span.error(f"`{part.name}` is a prior, and cannot describe data")
+        batch, event = law_shape(law)
+        if value.shape[value.ndim - len(event) :] != event:
+            raise line.span.error(
+                f"`{line.name}` has {describe(value)}, but each draw of {law.name} has {event[0]}",
+                "gather the columns with columns(a, b)",
+                DataError,
+            )
+        draws = value.shape[: value.ndim - len(event)]
+        with reported_at(line.span):
+            flat = [v for part in law.walk() for k, v in part.arguments.items() if not part.distribution.axes(k)]
+            stand_ins = [replace(value, shape=draws, rows=bool(draws)), *flat]
+            if law.name != "Mixture" or len(law.parts) > 1:
+                common_shape(stand_ins)
+            fits = len(batch) <= len(draws) and common_shape([stand_ins[0], Value(shape=batch)]) == draws
+        if not fits:
+            raise line.span.error(
+                f"`{line.name}` has {describe(value)}, but its distribution describes "
+                f"{' by '.join(map(str, batch))}",
+                "they need the same length",
+                DataError,
+            )
+        if not draws:
+            value = replace(value, array=value.array[None], shape=(1, *value.shape), rows=False)
+        law = _censor_at_event(law, value)
+        check_observed(self, value, law, line.target.span)
+        weights = self.rows.weights_for(value.columns, value.shape[0]) if draws else None
+        return Observed(line.name, replace(value, rows=True), law, weights, value.labels)
+
+    def _idle(self, statement: Statement) -> BayesfitError:
+        name, columns = statement.name, self.rows.source.names
+        remedy = f"the data's columns are {listing(columns)}" if columns else "no data was given"
+        return statement.target.span.error(
+            f"`{name}` is not in the data, so it is a parameter, but no observation depends on it",
+            suggest(name, columns, f"use it or remove it; {remedy}"),
+        )
+
+    @cached_property
+    def _needed(self) -> set[str]:
+        return {name for line in self.lines for name in reachable(self.spec, line, self.rows)}
+
+    def _check_names(self) -> None:
+        """Undefined names first: they are the cause when a parameter also looks unused."""
+        statements = self.spec.statements
+        mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
+        idle = [s for s in statements if s.random and s.name not in self._needed]
+        for statement in statements if self.lines else ():
+            if not as_linear(statement) and statement.row is None:
+                for node in self.spec.mentions(statement):
+                    if node.name not in self.spec.declarations and node.name not in self.rows:
+                        if node.name != "None":
+                            self.resolve(node)
+        if idle:
+            ends = [s for s in idle if s.name not in mentioned] or idle
+            raise self._idle(max(ends, key=lambda s: len(self.spec.mentions(s))))
+
+    def bind(self) -> Bound:
+        self.spec.check_order(given=self.responses)
+        self._check_names()
+        observed = tuple(self._observed(line) for line in self.lines)
+        for statement in self.spec.declarations.values():
+            if statement.name not in self.responses:
+                self.resolve(statement.target)
+        found = self.parameters.found
+        for name in non_centred(found, [value for line in observed for value in line.law.values]):
+            found[name] = replace(found[name], role="effect")
+        effects = {name for name, p in found.items() if p.role.endswith("effect")}
+        quantities = [
+            replace(q, kind="effect") if _is_about_effects(q, effects) else q
+            for name in self.spec.declarations
+            for q in self.quantities.get(name, ())
+        ]
+        rows = [row for quantity in quantities for row in quantity.rows]
+        if len(set(rows)) < len(rows):
+            twice = next(row for i, row in enumerate(rows) if row in rows[:i])
+            raise SpecError(f"two parameters would both be reported as `{twice}`; rename one")
+        jacobians = tuple(self.parameters.log_jacobians)
+        return Bound(self._completed(), tuple(found.values()), observed, tuple(quantities), jacobians, self)
+
+    def _completed(self) -> Spec:
+        """The spec, with the default priors written in below each linear()."""
+        text = self.spec.text + "\n"
+        for name, statement in reversed(list(self.spec.declarations.items())):
+            if lines := self.chosen.get(name):
+                end = text.index("\n", statement.span.end)
+                text = "\n".join([text[:end], *lines]) + text[end:]
+        return parse(text) if any(self.chosen.values()) else self.spec
+
+
+def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:
+    return not effects.isdisjoint(quantity.value.unknowns) and (
+        quantity.kind == "named" or isinstance(quantity.value, Unknown)
+    )
+
+
+def _full_shape(statement: Statement, declared: Shape, axes: Axes, law: Law) -> Shape:
+    batch, event = law_shape(law)
+    if not declared:
+        return batch + event
+    if event and (declared[-1:] != event or (len(declared) == 1 and any(axes) and law.name != "Dirichlet")):
+        declared += event
+    try:
+        if np.broadcast_shapes(declared, batch + event) == declared:
+            return declared
+    except ValueError:
+        pass
+    raise statement.span.error(
+        f"`{statement.name}` is declared with the shape {declared}, but its prior has the shape "
+        f"{batch + event}",
+        "give the arguments as single numbers, or one for each element",
+    )
+
+
+def _censor_at_event(law: Law, value: Known) -> Law:
+    """`event=` as PyMC has it: a row without the event is censored at its own value."""
+    if "event" not in law.arguments:
+        return law
+    arguments = dict(law.arguments)
+    beyond = arguments.get("upper", known(np.inf))
+    arguments["upper"] = apply("where", arguments.pop("event"), beyond, replace(value, rows=True))
+    return replace(law, arguments=arguments)

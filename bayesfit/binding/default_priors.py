@@ -1,0 +1,172 @@
+"""Weakly informative priors for a linear predictor, in the units of its columns.
+
+docs/priors.md gives the rules and the reasons.
+"""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesfit.binding.design import Design
+from bayesfit.binding.units import Units
+
+# Prior standard deviations, in units of the predictor's spread.
+_SLOPE = {"identity": 5.0, "logit": 2.5, "log": 2.5}
+_INTERCEPT = {"identity": 5.0, "logit": 5.0, "log": 3.5}
+_GROUP = {"identity": 2.5, "logit": 2.5, "log": 1.5}
+_LARGEST_LOG_SD = 6.0
+_INFLATED_VARIANCE = 5.0
+ONE_LINE_FROM = 13  # a term with this many columns shares one prior
+
+
+@dataclass(frozen=True)
+class Defaults:
+    """Each column's prior. `reach` is the prior sd of the predictor at the columns' means."""
+
+    priors: dict[int, str]
+    reach: float
+
+
+def short(number: float, scale: float = 0.0) -> str:
+    """Six digits of `number`, or more if it is large beside `scale`."""
+    if scale and abs(number) < 1e-6 * scale:
+        return "0"
+    extra = int(np.log10(abs(number) / scale)) if scale and abs(number) > scale else 0
+    return f"{number:.{min(6 + extra, 17)}g}"
+
+
+def _spreads(design: Design, link: str) -> np.ndarray:
+    """How much each column varies. Under a link, rare and extreme values count for more."""
+    matrix, count = design.matrix, len(design.names)
+    if sparse.issparse(matrix):
+        centre = design.means * design.centred
+        squares = np.maximum(matrix.power(2).T @ design.shares - centre**2, 0)
+        lowest, highest = matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()
+    else:
+        squares = sum(w @ b**2 for b, w in design.blocks(np.arange(count), design.centred))
+        lowest, highest = matrix.min(axis=0), matrix.max(axis=0)
+    spreads = np.sqrt(squares)
+    if link != "identity":
+        spreads = np.maximum(spreads, (highest - lowest) / 6)
+        indicator = (lowest == 0) & np.isclose(squares + design.means**2 * design.centred, design.means * highest, atol=0)
+        spreads = np.where(indicator, highest / 2, spreads)
+    constant = highest == lowest
+    return np.where(constant, np.where(highest == 0, 1.0, np.abs(highest)), spreads)
+
+
+def _covariance(design: Design, positions: list[int]) -> np.ndarray:
+    blocks = design.blocks(positions, design.centred)
+    return sum((block.T @ (block * shares[:, None]) for block, shares in blocks), np.zeros(()))
+
+
+def _sweep(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The unit triangular T that makes the columns of X @ T uncorrelated, and the share of each
+    column's standard deviation that it leaves. A column with nothing left keeps a share of 1.
+    """
+    count = len(covariance)
+    rest, transform, shares = covariance.copy(), np.eye(count), np.ones(count)
+    for j in range(count):
+        if rest[j, j] > 1e-13 * covariance[j, j] > 0:
+            shares[j] = np.sqrt(rest[j, j] / covariance[j, j])
+            slopes = rest[j, j + 1 :] / rest[j, j]
+            transform[:, j + 1 :] -= np.outer(transform[:, j], slopes)
+            rest[j + 1 :, j + 1 :] -= np.outer(rest[j + 1 :, j], slopes)
+    return transform, shares
+
+
+def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:
+    """The matrix that turns the coefficients with `Orthogonal` priors into the reported ones."""
+    transform = sparse.eye_array(len(design.names), format="lil")
+    slopes = [j for j in marked if design.terms[j] != "Intercept"]
+    if slopes:
+        transform[np.ix_(slopes, slopes)] = _sweep(_covariance(design, slopes))[0]
+    for j in set(marked) - set(slopes):
+        centring = -(transform.T @ design.means)
+        centring[j] = 1.0
+        transform[[j], :] = centring
+    return sparse.csr_array(transform)
+
+
+def _correlated(design: Design, candidates: list[int]) -> tuple[list[int], np.ndarray]:
+    """The columns that the others nearly determine, and what `_sweep` leaves of each."""
+    count = len(design.shares) if design.weights is None else design.weights.sum()
+    if not 1 < len(candidates) <= min(1000, count - 2):
+        return [], np.ones(0)
+    covariance = _covariance(design, candidates)
+    sds = np.sqrt(np.diag(covariance))
+    sds = np.where(sds > 1e-12 * np.abs(design.means[candidates]), sds, np.inf)
+    ridged = covariance / np.outer(sds, sds) + np.diag(1e-9 + np.isinf(sds))
+    chosen = np.flatnonzero(np.diag(np.linalg.inv(ridged)) > _INFLATED_VARIANCE)
+    return [candidates[i] for i in chosen], _sweep(covariance[np.ix_(chosen, chosen)])[1]
+
+
+def _level_setters(design: Design) -> list[int]:
+    """The intercept or, without one, the indicators that stand in for it."""
+    for term in dict.fromkeys(design.terms):
+        positions = [j for j, owner in enumerate(design.terms) if owner == term]
+        if term == "Intercept":
+            return positions
+        if not design.centred and abs(design.means[positions].sum() - 1) < 1e-9:
+            if np.allclose(design.matrix[:, positions].sum(axis=1), 1):
+                return positions
+    return []
+
+
+def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> Defaults:
+    """Priors for the columns at `wanted`."""
+    setters = _level_setters(design)
+    design = replace(design, centred=True) if setters and not design.centred else design
+    spread = units.spread
+    if not design.centred and units.link == "identity":
+        spread = float(np.hypot(units.spread, units.centre))
+    slopes = [j for j in wanted if j not in setters]
+    scales = np.zeros(len(design.names))
+    if slopes:
+        scales[slopes] = (_SLOPE[units.link] * spread / _spreads(design, units.link))[slopes]
+    terms = np.array(design.terms)
+    wide = {term for term in set(design.terms) if (terms == term).sum() >= ONE_LINE_FROM}
+    for term in wide:
+        scales[(terms == term) & (scales > 0)] = scales[terms == term].max()
+    # `Orthogonal` centres only where the formula itself does, which indicators do not.
+    narrow = [j for j in slopes if design.terms[j] not in wide]
+    by_indicators = bool(setters) and design.terms[setters[0]] != "Intercept"
+    basis = replace(design, centred=False) if by_indicators else design
+    marked, shares = _correlated(basis, narrow)
+    scales[marked] /= shares
+    roots = orthogonalizer(basis, marked) @ sparse.diags_array(scales)
+    if units.link == "log" and slopes:
+        shrink = min(1.0, _LARGEST_LOG_SD / _largest_sd(design, roots))
+        scales, roots = scales * shrink, roots * shrink
+    reach = float(np.linalg.norm(roots.T @ design.means))
+    priors = {}
+    for j in slopes:
+        prior = f"Normal(0, {short(scales[j])})"
+        priors[j] = f"Orthogonal({prior})" if j in marked else prior
+    level = _INTERCEPT[units.link] * units.spread
+    for j in set(setters) & set(wanted):
+        scale = np.hypot(level, reach) if by_indicators else level
+        prior = f"Normal({short(units.centre, scale)}, {short(scale)})"
+        priors[j] = prior if by_indicators or len(design.names) == 1 else f"Orthogonal({prior})"
+    return Defaults(priors, float(np.hypot(level, reach)))
+
+
+def _largest_sd(design: Design, roots: sparse.csr_array) -> float:
+    """The greatest prior standard deviation that the slopes give to any row's predictor."""
+    centre = (roots.T @ design.means) * design.centred
+    largest = 1e-300
+    for start in range(0, design.matrix.shape[0], 20_000):
+        block = design.matrix[start : start + 20_000] @ roots
+        squares = (block * block).sum(axis=1) - 2 * (block @ centre) + centre @ centre
+        largest = max(largest, squares.max())
+    return float(np.sqrt(largest))
+
+
+def group_priors(design: Design, units: Units) -> list[str]:
+    """A prior for the standard deviation of each column's group effect."""
+    spreads = _spreads(design, units.link)
+    scales = _GROUP[units.link] * units.spread / spreads
+    if "Intercept" in design.terms:
+        # An intercept is the effect at zero, which may lie far from the data.
+        scales[design.terms.index("Intercept")] *= np.linalg.norm(design.means / spreads)
+    return [f"HalfNormal({short(scale)})" for scale in scales]

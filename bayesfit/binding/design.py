@@ -1,0 +1,249 @@
+"""Design matrices, by formulaic, from factors that our own evaluator has computed."""
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from functools import cached_property
+from math import prod
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import sparse
+
+from bayesfit import limits
+from bayesfit.binding.expressions import Scope
+from bayesfit.binding.values import Known, known
+from bayesfit.errors import DataError, listing, suggest
+from bayesfit.language.formula import Factor, Term, term_name
+from bayesfit.language.syntax import Call, Name, Node, Span
+from bayesfit.language.vocabulary import named_arguments
+
+_CELLS_AT_A_TIME = 4_000_000
+_SPARSE_FROM_LEVELS = 30
+_CONTRASTS = {"treatment": "base", "sum": "", "helmert": "", "poly": "", "diff": ""}
+
+
+@dataclass(frozen=True, eq=False)
+class Design:
+    """A matrix, dense or sparse, with each column's name and the term that it belongs to."""
+
+    matrix: Any = field(repr=False)
+    names: tuple[str, ...]
+    terms: tuple[str, ...]
+    columns: tuple[str, ...]
+    weights: np.ndarray | None
+    centred: bool  # something sets the level: an intercept, or the caller's cutpoints
+
+    @property
+    def value(self) -> Known:
+        return known(self.matrix, rows=True, columns=self.columns)
+
+    def select(self, positions: list[int]) -> "Design":
+        if len(positions) == len(self.names):
+            return self
+        names, terms = ([each[i] for i in positions] for each in (self.names, self.terms))
+        matrix = self.matrix[:, positions]
+        return Design(matrix, tuple(names), tuple(terms), self.columns, self.weights, self.centred)
+
+    def dense_column(self, position: int) -> Known:
+        picked = self.matrix[:, [position]]
+        picked = picked.toarray() if sparse.issparse(picked) else picked
+        return known(picked[:, 0], rows=True, columns=self.columns)
+
+    @cached_property
+    def shares(self) -> np.ndarray:
+        weights = np.ones(self.matrix.shape[0]) if self.weights is None else self.weights
+        return weights / weights.sum()
+
+    @cached_property
+    def means(self) -> np.ndarray:
+        return self.matrix.T @ self.shares
+
+    def blocks(self, positions: Any, centre: bool) -> Any:
+        """Dense blocks of rows of those columns, each with its rows' shares."""
+        step = max(200_000 // max(len(positions), 1), 1)
+        matrix = self.matrix[:, positions] if sparse.issparse(self.matrix) else self.matrix
+        for start in range(0, matrix.shape[0], step):
+            block = matrix[start : start + step]
+            block = block.toarray() if sparse.issparse(block) else block[:, positions]
+            if centre:
+                block -= self.means[positions]
+            yield block, self.shares[start : start + step]
+
+
+@dataclass(frozen=True)
+class _Encoded:
+    """A factor ready for formulaic: `rows` gives its values for a slice of the rows."""
+
+    rows: Callable[[slice], Any]
+    length: int
+    width: int
+    columns: tuple[str, ...]
+    labels: bool = False
+
+
+def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span) -> Design:
+    from formulaic import SimpleFormula
+    from formulaic.parser.types import Factor as Lookup
+    from formulaic.parser.types import Term as Product
+
+    factors = {f.name: _encode(scope, f, length) for term in terms for f in term}
+    widths = [prod(factors[factor.name].width for factor in term) for term in terms]
+    labelled = [prod(factors[f.name].width for f in term if factors[f.name].labels) for term in terms]
+    is_sparse = max(labelled, default=0) >= _SPARSE_FROM_LEVELS
+    cells = sum(w // (n if is_sparse else 1) for w, n in zip(widths, labelled, strict=True))
+    if sum(widths) > limits.DESIGN_COLUMNS or cells * length > limits.ARRAY_CELLS:
+        widest = terms[int(np.argmax(widths))]
+        raise span.error(
+            f"the term `{term_name(widest)}` makes {max(widths):,} columns of {length:,} rows; the "
+            f"limits are {limits.DESIGN_COLUMNS:,} columns and {limits.ARRAY_CELLS:,} numbers",
+            "if a column identifies rows or groups, leave it out or write (1 | column)",
+            DataError,
+        )
+    formula = SimpleFormula(
+        [
+            Product([Lookup(f.name, eval_method="lookup") for f in term] or [_intercept(Lookup)])
+            for term in terms
+        ],
+        _ordering="none",
+    )
+    step = length if is_sparse else max(_CELLS_AT_A_TIME // max(sum(widths), 1), 1)
+    matrix: Any = None
+    for start in range(0, length, step):
+        rows = slice(start, min(start + step, length))
+        part = formula.get_model_matrix(
+            pd.DataFrame(index=pd.RangeIndex(rows.stop - start)),
+            context={name: encoded.rows(rows) for name, encoded in factors.items()},
+            output="sparse" if is_sparse else "pandas",
+            na_action="ignore",
+            materializer="pandas",
+        )
+        if is_sparse:
+            matrix = sparse.csr_array(part.__wrapped__, dtype=float)
+        else:
+            matrix = np.empty((length, part.shape[1]), order="F") if matrix is None else matrix
+            for position, (_, values) in enumerate(part.items()):
+                matrix[rows, position] = values
+    structure = part.model_spec.structure
+    owners = [term_name(t) for t, s in zip(terms, structure, strict=True) for _ in s.columns]
+    names = tuple(name for entry in structure for name in entry.columns)
+    if len(set(names)) < len(names):
+        raise span.error(f"two columns of this formula share a name, among {listing(names)}", "rename one")
+    columns = tuple(dict.fromkeys(name for f in factors.values() for name in f.columns))
+    weights = scope.rows.weights_for(columns or scope.rows.weights, length)
+    return Design(matrix, names, tuple(owners), columns, weights, centred=() in terms)
+
+
+def _intercept(lookup: Any) -> Any:
+    return lookup("1", eval_method="literal")
+
+
+def _encode(scope: Scope, factor: Factor, length: int) -> _Encoded:
+    if factor.transform == "C" or (not factor.transform and scope.has_labels(factor.operand)):
+        encoded = _labels(scope, factor)
+    else:
+        encoded = _numbers(scope, factor)
+    if encoded.length != length:
+        raise factor.operand.span.error(
+            f"`{factor.name}` has {encoded.length:,} values, but the response has {length:,} rows",
+            "give every column the same length",
+            DataError,
+        )
+    return encoded
+
+
+def _labels(scope: Scope, factor: Factor) -> _Encoded:
+    from formulaic.transforms.contrasts import C
+
+    settings = dict(factor.settings)
+    if factor not in scope.learned:
+        levels = scope.factor(factor.operand).levels
+        if "levels" in settings:
+            levels = tuple(level for level in scope.labels(settings["levels"]) if level in levels)
+        scope.learned[factor] = levels
+    levels = scope.learned[factor]
+    codes = scope.codes(factor.operand, levels, "the fit has no coefficient for it")
+    contrasts = _contrasts(scope, settings["contrasts"], levels) if "contrasts" in settings else None
+    labels = pd.Categorical.from_codes(codes.array.astype(int), categories=pd.Index(levels))
+
+    def rows(part: slice) -> Any:
+        return C(pd.Series(labels[part]), contrasts, levels=list(levels))
+
+    return _Encoded(rows, len(labels), len(levels), codes.columns, labels=True)
+
+
+def _contrasts(scope: Scope, node: Node, levels: tuple[str, ...]) -> Any:
+    from formulaic.transforms.contrasts import ContrastsRegistry
+
+    written = node.function if isinstance(node, Call) else node.name if isinstance(node, Name) else ""
+    kind = written.removeprefix("contr.").lower()
+    if kind not in _CONTRASTS:
+        known_kinds = [f"contr.{name}" for name in _CONTRASTS]
+        raise node.span.error("these are not contrasts", f"choose from {listing(known_kinds)}")
+    settings = {}
+    if isinstance(node, Call):
+        names = ("base", "reference") if _CONTRASTS[kind] else ()
+        for setting in named_arguments(node, names).values():
+            settings["base"] = scope.label(setting)
+            if settings["base"] not in levels:
+                hint = suggest(settings["base"], levels, f"they are {listing(levels)}")
+                raise setting.span.error("this is not one of the levels", hint, DataError)
+    return getattr(ContrastsRegistry, kind)(**settings)
+
+
+def _numbers(scope: Scope, factor: Factor) -> _Encoded:
+    value = scope.data(factor.operand)
+    if not value.shape or value.ndim > (1 if factor.transform not in ("", "I") else 2):
+        raise factor.operand.span.error("a term needs one number for each row", kind=DataError)
+    array, first = value.array, 0
+    if factor.transform not in ("", "I"):
+        array, first = _transform(scope, factor, value), 1
+    if array.ndim == 1:
+        return _Encoded(lambda part: array[part], len(array), 1, value.columns)
+    return _Encoded(
+        lambda part: {str(first + j): array[part, j] for j in range(array.shape[1])},
+        *array.shape,
+        value.columns,
+    )
+
+
+def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
+    from formulaic.transforms import TRANSFORMS
+
+    settings: dict[str, Any] = {}
+    for name, node in factor.settings:
+        setting = scope.data(node).array
+        if node.span.text in ("True", "False"):
+            settings[name] = bool(setting)
+        elif name in ("degree", "df", "ddof"):
+            if setting.shape or setting % 1 or not 0 <= setting <= (30 if name == "degree" else 500):
+                raise node.span.error(f"`{name}` must be a small whole number")
+            settings[name] = int(setting)
+        else:
+            settings[name] = setting.tolist()
+    x = value.array
+    weights = scope.rows.weights_for(value.columns, len(x))
+    if factor not in scope.learned and weights is not None and not (weights % 1).any():
+        if weights.sum() <= _CELLS_AT_A_TIME:  # centres and knots as from the repeated rows
+            _apply(TRANSFORMS, scope, factor, np.repeat(x, weights.astype(int)), settings)
+    return _apply(TRANSFORMS, scope, factor, x, settings)
+
+
+def _apply(transforms: Any, scope: Scope, factor: Factor, x: np.ndarray, settings: Any) -> Any:
+    span = factor.operand.span
+    if factor.transform == "bs":
+        settings = settings | {"extrapolation": "extend"}
+    if factor.transform == "poly" and factor not in scope.learned:
+        if not 0 < settings.get("degree", 1) < len(np.unique(x)):
+            raise span.error(f"`{factor.name}` needs more distinct values than its degree")
+    try:
+        with np.errstate(all="ignore"):
+            state = scope.learned.setdefault(factor, {})
+            result = transforms[factor.transform](x, **settings, _state=state)
+    except (ValueError, TypeError, IndexError) as error:
+        raise span.error(f"`{factor.name}` cannot be computed: {error}", kind=DataError) from None
+    result = getattr(result, "__wrapped__", result)
+    array = np.column_stack(list(result.values())) if isinstance(result, dict) else result
+    if not np.isfinite(array).all():
+        raise span.error(f"`{factor.name}` is not finite", "does the column vary?", DataError)
+    return np.asarray(array, dtype=float)

@@ -1,0 +1,180 @@
+"""A formula and its data to a spec."""
+
+import numpy as np
+
+from bayesfit.binding.binder import Binder, factor_names
+from bayesfit.binding.bound import Bound
+from bayesfit.binding.default_priors import coefficient_priors, short
+from bayesfit.binding.expressions import Scope
+from bayesfit.binding.linear import fixed_design
+from bayesfit.binding.rows import select_rows
+from bayesfit.binding.units import Units, moments
+from bayesfit.data.table import Table
+from bayesfit.errors import DataError, listing
+from bayesfit.language.families import LINKS
+from bayesfit.language.formula import parse_formula
+from bayesfit.language.parser import tokenize
+from bayesfit.language.regression import LABEL, Regression, has_dot
+from bayesfit.language.spec import as_linear, parse, row_prior_line
+from bayesfit.language.syntax import Call, Name, Node, Span, quote_name, quote_text, whole
+
+_MOST_CLASSES = 100
+
+
+def _names(nodes: list[Node | None]) -> list[Name]:
+    return [part for node in nodes if node for part in node.walk() if isinstance(part, Name)]
+
+
+def _without_dot(right: Span, columns: list[str]) -> Span:
+    dot = next(token.span for token in tokenize(right) if token.text == ".")
+    before, after = right.source[right.start : dot.start], right.source[dot.end : right.end]
+    return whole(f"{before}({' + '.join(map(quote_name, columns)) or '1'}){after}", LABEL)
+
+
+def bind_regression(regression: Regression, table: Table, weights: str | None) -> Bound:
+    left = _names([regression.response, regression.second])
+    right = regression.right
+    if has_dot(right):
+        taken = {weights, *(node.name for node in left)}
+        right = _without_dot(right, [name for name in table.names if name not in taken])
+    mentioned = left + _names(list(parse_formula(right).expressions))
+    columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
+    call = f"linear({quote_text(right.text)}"
+    factors = factor_names(parse(f"eta = {call})\ny ~ Normal(eta)"))
+    scope = Scope(select_rows(table, [columns], factors, weights))
+    for node in mentioned:
+        if node.name not in table:
+            scope.resolve(node)
+    expansion = _Expansion(regression, scope, call)
+    spec = parse("\n".join(expansion.lines), "in the formula's expansion")
+    return Binder(spec, scope.rows, expansion.defaults).bind()
+
+
+class _Expansion:
+    """Writes the lines. Its names get a trailing underscore if a column in use has them."""
+
+    def __init__(self, regression: Regression, scope: Scope, call: str) -> None:
+        self.regression, self.scope, self.call = regression, scope, call
+        self.taken = {*scope.rows.tables, "pi", "inf", "None"}
+        self.priors = dict(regression.priors)
+        self.defaults: list[str] = []
+        self.lines: list[str] = []
+        family = regression.family
+        response, definition, labels = self._response()
+        fields = {"trials": self._trials()}
+        further = [self._further(name, prior, labels, fields) for name, prior in family.further]
+        fields["eta"] = self._per_class(labels) if family.response == "labels" else self._single()
+        if regression.link in LINKS:
+            fields["mean"] = LINKS[regression.link].format(fields["eta"])
+        likelihood = family.likelihood.format(**fields)
+        if regression.form == "censored":
+            assert regression.second is not None
+            likelihood = f"Censored({likelihood}, event={regression.second.span.text})"
+        self.lines += [*further, *definition, f"{response} ~ {likelihood}"]
+
+    def fresh(self, name: str) -> str:
+        name = name.replace("`", "'").replace("\n", " ") or "_"
+        while name in self.taken:
+            name += "_"
+        self.taken.add(name)
+        return name
+
+    def _response(self) -> tuple[str, list[str], tuple[str, ...]]:
+        """The observed name, the line that defines it if any, and its categories."""
+        node, kind = self.regression.response, self.regression.family.response
+        text, labels = node.span.text, self._labels()
+        if labels:
+            subject = node.arguments[0] if _is_ordered(node) else node  # type: ignore[attr-defined]
+            text = f"ordered({subject.span.text}, [{', '.join(map(quote_text, labels))}])"
+            text += "  # the second is the success" if kind in ("binary", "trials") else ""
+        elif isinstance(node, Name):
+            return text, [], ()
+        name = quote_name(self.fresh("response"))
+        return name, [f"{name} = {text}"], labels
+
+    def _labels(self) -> tuple[str, ...]:
+        node, family, scope = self.regression.response, self.regression.family, self.scope
+        is_text = scope.has_labels(node)
+        if family.response == "number" and is_text:
+            scope.rows.tables[node.name].numbers(node.name)  # type: ignore[attr-defined]
+        if family.response == "number" or self.regression.form:
+            return ()
+        binary = family.response in ("binary", "trials")
+        if binary and not is_text and not _is_ordered(node):
+            return ()
+        column = scope.factor(node)
+        labels = column.levels
+        if family.response == "ranks" and is_text and not column.ordered:
+            listed = ", ".join(map(quote_text, labels[:5]))
+            raise node.span.error(
+                f"`{column.name}` is text, which has no order",
+                f"list it from low to high: ordered({node.span.text}, [{listed}])",
+                DataError,
+            )
+        if not 2 <= len(labels) <= (2 if binary else _MOST_CLASSES):
+            raise node.span.error(
+                f"`{column.name}` has {len(labels):,} distinct values ({listing(labels)}), but the "
+                f"{family.name} family needs {2 if binary else f'from 2 to {_MOST_CLASSES}'}",
+                "choose another family, or recode the column",
+                DataError,
+            )
+        return labels
+
+    def _trials(self) -> str:
+        successes, failures = self.regression.response, self.regression.second
+        if self.regression.form != "cbind" or failures is None:
+            return "1"
+        return " + ".join(
+            node.span.text if isinstance(node, Name) else f"({node.span.text})"
+            for node in (successes, failures)
+        )
+
+    def _further(self, role: str, prior: str, labels: tuple[str, ...], fields: dict[str, str]) -> str:
+        name = self.fresh(role)
+        fields[role] = quote_name(name)
+        size = f"[{len(labels) - 1}]" if role == "cutpoints" else ""
+        if name in self.priors:
+            prior = self.priors.pop(name)
+            ordered = not size or prior.startswith("Ordered")
+            return f"{fields[role]}{size} ~ {prior if ordered else f'Ordered({prior})'}"
+        self.defaults.append(name)
+        scales = {"noise": self._noise, "reach": self._reach}
+        filled = {key: short(scale()) for key, scale in scales.items() if f"{{{key}}}" in prior}
+        return f"{fields[role]}{size} ~ {prior.format(**filled)}  # default"
+
+    def _noise(self) -> float:
+        response = self.scope.data(self.regression.response)
+        values = response.array
+        if self.regression.family.likelihood.startswith("LogNormal"):
+            values = np.log(np.where(values > 0, values, 1.0))
+        return 2.5 * moments(values, self.scope.rows.weights_for(response.columns, values.size))[1]
+
+    def _reach(self) -> float:
+        """Cutpoints are measured from a predictor of zero, which may lie far from the data."""
+        statement = parse(f"eta = {self.call}, intercept=False)\ny ~ Normal(eta)").statements[0]
+        linear = as_linear(statement)
+        assert linear is not None
+        length = len(self.scope.factor(self.regression.response).values)
+        design = fixed_design(self.scope, linear, length, statement)
+        return coefficient_priors(design, Units("logit"), list(range(len(design.names)))).reach
+
+    def _single(self) -> str:
+        name = self.fresh("eta")
+        level = ", intercept=False" if self.regression.family.response == "ranks" else ""
+        self.lines.append(f"{name} = {self.call}, prefix=False{level})")
+        self.lines += [row_prior_line(name, key, prior) for key, prior in self.priors.items()]
+        return name
+
+    def _per_class(self, labels: tuple[str, ...]) -> str:
+        names = [self.fresh(label) for label in labels[1:]]
+        prefixes = tuple(f"{name}[" for name in names)
+        shared = {key: prior for key, prior in self.priors.items() if not key.startswith(prefixes)}
+        for name, prefix in zip(names, prefixes, strict=True):
+            own = {k[len(prefix) : -1]: p for k, p in self.priors.items() if k.startswith(prefix)}
+            self.lines.append(f"{quote_name(name)} = {self.call})")
+            self.lines += [row_prior_line(name, key, prior) for key, prior in (shared | own).items()]
+        return f"columns(0, {', '.join(map(quote_name, names))})"
+
+
+def _is_ordered(node: Node) -> bool:
+    return isinstance(node, Call) and node.function == "ordered"

@@ -1,0 +1,279 @@
+"""Syntax to values."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesfit.binding.rows import Rows
+from bayesfit.binding.values import (
+    Axis,
+    Known,
+    MismatchError,
+    Value,
+    apply,
+    column,
+    describe,
+    known,
+    take,
+    weighted_total,
+)
+from bayesfit.data.table import Column
+from bayesfit.errors import BayesfitError, DataError, listing, suggest
+from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Span, Text
+from bayesfit.language.vocabulary import CONSTANTS
+
+
+@contextmanager
+def reported_at(span: Span) -> Iterator[None]:
+    try:
+        yield
+    except MismatchError as error:
+        raise span.error(error.message, error.hint, DataError) from None
+
+
+def number_label(number: float) -> str:
+    """A number as the data layer spells it when it is a level."""
+    return str(int(number)) if float(number).is_integer() else repr(float(number))
+
+
+class Scope:
+    """Evaluates expressions over the data's columns.
+
+    With `training`, the data is new: whatever was learned from the training rows (levels, means,
+    spline bases) is taken from `training.learned`, so that no row depends on another.
+    """
+
+    def __init__(self, rows: Rows, training: "Scope | None" = None) -> None:
+        self.rows, self.training = rows, training
+        self.learned: dict[Any, Any] = {} if training is None else training.learned
+        self.values: dict[str, Value] = {}
+
+    def declared(self) -> list[str]:
+        return []
+
+    def resolve(self, node: Name) -> Value:
+        if node.name not in self.values:
+            self.values[node.name] = self.read(node)
+        return self.values[node.name]
+
+    def read(self, node: Name, allow_infinite: bool = False) -> Value:
+        name = node.name
+        if name in self.rows:
+            array = self.rows.tables[name].numbers(name, allow_infinite)
+            return known(array, rows=array.ndim > 0, columns=(name,))
+        if name in CONSTANTS:
+            return known(CONSTANTS[name])
+        if self.training is not None and name in self.training.rows:
+            return self.training.read(node, allow_infinite)
+        raise self.undefined(node)
+
+    def undefined(self, node: Name) -> BayesfitError:
+        columns = self.rows.source.names
+        remedy = f"the data's columns are {listing(columns)}" if columns else "no data was given"
+        hint = suggest(node.name, [*self.declared(), *columns], remedy)
+        return node.span.error(f"`{node.name}` is not a column or a declared parameter", hint)
+
+    def is_column(self, node: Node) -> bool:
+        return isinstance(node, Name) and node.name in self.rows
+
+    def has_labels(self, node: Node) -> bool:
+        """Whether `node` is a column of text, or was one in the training data."""
+        if not isinstance(node, Name) or not self.is_column(node):
+            return False
+        scope = self.training if self.training and node.name in self.training.rows else self
+        return scope.rows.tables[node.name][node.name].kind == "label"
+
+    def factor(self, node: Node) -> Column:
+        """Any column, or anything computed from columns, as labels."""
+        if isinstance(node, Name) and self.is_column(node):
+            found = self.rows.tables[node.name].factor(node.name)
+        else:
+            value = self.data(node)
+            distinct, codes = np.unique(value.array, return_inverse=True)
+            labels = tuple(map(number_label, distinct))
+            if value.labels:
+                labels = tuple(value.labels[int(code)] for code in distinct)
+            found = Column(node.span.text, codes.reshape(value.shape), "label", labels, False)
+        if found.values.ndim != 1:
+            raise node.span.error(f"`{found.name}` must have one label for each row", kind=DataError)
+        return found
+
+    def codes(self, node: Node, labels: tuple[str, ...], remedy: str) -> Known:
+        """Each row's position among `labels`."""
+        found = self.factor(node)
+        positions = {label: position for position, label in enumerate(labels)}
+        codes = np.array([positions.get(level, -1) for level in found.levels])
+        codes = codes[found.values.astype(int)]
+        if (codes < 0).any():
+            row = int((codes < 0).argmax())
+            label = found.levels[int(found.values[row])]
+            raise node.span.error(
+                f"`{found.name}` holds `{label}` in {self.rows.place([found.name], row)}, which is "
+                f"not among the levels {listing(labels)}",
+                suggest(label, labels, remedy),
+                DataError,
+            )
+        return known(codes, rows=True, columns=(found.name,), labels=labels)
+
+    def data(self, node: Node) -> Known:
+        """An expression that may not depend on parameters."""
+        value = self.finite(node)
+        if not isinstance(value, Known):
+            raise node.span.error("this must be computed from the data alone", "it has a parameter")
+        return value
+
+    def finite(self, node: Node) -> Value:
+        value = self.evaluate(node)
+        self.check_finite(value, node)
+        return value
+
+    def check_finite(self, value: Value, node: Node, allow_infinite: bool = False) -> None:
+        if not isinstance(value, Known) or self.is_column(node):
+            return
+        bad = np.isnan(value.array) if allow_infinite else ~np.isfinite(value.array)
+        if bad.any():
+            first = np.argwhere(bad)[0]
+            where = f" in {self.rows.place(value.columns, first[0])}" if value.rows else ""
+            source = f" of {listing(value.columns)}" if value.columns else ""
+            raise node.span.error(
+                f"this gives {value.array[tuple(first)]}{where}{source}",
+                "correct the value, or keep it inside the function's range",
+                DataError,
+            )
+
+    def evaluate(self, node: Node) -> Value:
+        with reported_at(node.span):
+            match node:
+                case Number(value=number):
+                    return known(number)
+                case Name():
+                    return self.resolve(node)
+                case Index():
+                    return self._index(node)
+                case Operation(symbol="==" | "!=") if any(
+                    isinstance(operand, Text) for operand in node.operands
+                ):
+                    return self._compare_label(node)
+                case Operation(symbol=symbol, operands=operands):
+                    return self._apply(symbol, node, operands)
+                case Call(function="mean" | "sum"):
+                    return self._reduce(node)
+                case Call(function="ordered"):
+                    return self._ordered(node)
+                case Call(function=function, arguments=arguments):
+                    return self._apply(function, node, arguments)
+        raise node.span.error(
+            "text is not a number", "quote a column's name with backticks, or compare with =="
+        )
+
+    def _apply(self, operation: str, node: Node, nodes: tuple[Node, ...]) -> Value:
+        if not nodes:
+            raise node.span.error("this list is empty", "give it at least one entry")
+        operands = [self.evaluate(operand) for operand in nodes]
+        if any(operand.unknowns for operand in operands):
+            for operand, written in zip(operands, nodes, strict=True):
+                self.check_finite(operand, written, operation in ("where", "minimum", "maximum"))
+        if operation == "columns" and any(operand.ndim > 1 for operand in operands):
+            raise node.span.error("columns() takes single columns", "a matrix is one already")
+        return apply(operation, *operands)
+
+    def _compare_label(self, node: Operation) -> Value:
+        subject, label = sorted(node.operands, key=lambda operand: isinstance(operand, Text))
+        assert isinstance(label, Text)
+        found = self.factor(subject)
+        if label.value not in found.levels and self.training is None:
+            hint = suggest(label.value, found.levels, f"its levels are {listing(found.levels)}")
+            raise label.span.error(f"`{found.name}` never holds `{label.value}`", hint, DataError)
+        matches = np.array([level == label.value for level in found.levels])
+        matches = matches[found.values.astype(int)] == (node.symbol == "==")
+        return known(matches, rows=True, columns=(found.name,))
+
+    def _ordered(self, node: Call) -> Value:
+        subject, listed = node.arguments
+        return self.codes(subject, self.labels(listed), "add it to the list")
+
+    def labels(self, node: Node) -> tuple[str, ...]:
+        entries = node.operands if isinstance(node, Operation) and node.symbol == "list" else ()
+        labels = tuple(self.label(entry) for entry in entries)
+        if not labels or len(set(labels)) < len(labels):
+            raise node.span.error("expected a list of distinct levels", '["low", "high"]')
+        return labels
+
+    def label(self, node: Node) -> str:
+        if not isinstance(node, Text | Number):
+            raise node.span.error("expected a level", 'quote it, as in "low"')
+        return node.value if isinstance(node, Text) else number_label(node.value)
+
+    def _reduce(self, node: Call) -> Value:
+        """`mean` and `sum` run over everything, but `sum` of a matrix of rows sums each row."""
+        if self.training is not None and node in self.learned:
+            return self.learned[node]
+        value = self.finite(node.arguments[0])
+        if value.rows and value.ndim == 2 and node.function == "sum":
+            return apply("row_totals", value)
+        if value.rows and value.ndim == 1:
+            weights = self.rows.weights_for(value.columns, value.size)
+            weights = np.ones(value.size) if weights is None else weights
+            total, count = weighted_total(value, weights), weights.sum()
+        else:
+            total, count = apply("total", value), value.size
+        self.learned[node] = total if node.function == "sum" else apply("/", total, count)
+        return self.learned[node]
+
+    def _index(self, node: Index) -> Value:
+        target = self.evaluate(node.target)
+        if not 0 < len(node.indices) <= min(target.ndim, 2):
+            raise node.span.error(
+                f"this has {describe(target)}, so it cannot take {len(node.indices)} indices",
+                "declare it with its size or its column, as in b[3] or a[county]",
+            )
+        first, *rest = (
+            self._positions(index, target.axis(i), target.shape[i])
+            for i, index in enumerate(node.indices)
+        )
+        if target.rows and not first.shape:
+            self.learned.setdefault(node, target)
+            target = self.learned[node]
+        if rest and isinstance(rest[0], Known) and not rest[0].shape and target.ndim == 2:
+            target = column(target, int(rest[0].array))
+        elif rest and target.ndim == 2:
+            first = apply("+", apply("*", first, target.shape[1]), rest[0])
+            target = apply("flatten", target)
+        elif rest:
+            raise node.span.error("index an array of three axes one step at a time", "a[0][1]")
+        if isinstance(first, Known):
+            return take(target, replace(first, labels=()))
+        return apply("take", target, first)
+
+    def _positions(self, node: Node, axis: Axis | None, length: int) -> Value:
+        if axis is not None and isinstance(node, Text):
+            if node.value not in axis.labels:
+                hint = suggest(node.value, axis.labels, f"they are {listing(axis.labels)}")
+                raise node.span.error(f"`{node.value}` is not a level of `{axis.name}`", hint)
+            return known(axis.labels.index(node.value))
+        if axis is not None and isinstance(node, Name):
+            return self.codes(node, axis.labels, "the model has a parameter only for those")
+        if axis is not None and isinstance(node, Number) and self.label(node) in axis.labels:
+            return known(axis.labels.index(self.label(node)))
+        if axis is not None:
+            raise node.span.error(
+                f"this is indexed by the levels of `{axis.name}`",
+                f'write [{axis.name}], or one level as ["{axis.labels[0]}"]',
+            )
+        positions = self.finite(node)
+        if not isinstance(positions, Known):
+            return positions
+        array = positions.array
+        if (bad := (array % 1 != 0) | (array >= length) | (array < -length * (not array.ndim))).any():
+            first = np.argwhere(bad)[0]
+            where = f" in {self.rows.place(positions.columns, first[0])}" if positions.rows else ""
+            raise node.span.error(
+                f"the index {array[tuple(first)]:g}{where} is not a whole number from 0 to "
+                f"{length - 1}",
+                "indices count from 0; for one parameter a level, declare it as a[column]",
+                DataError,
+            )
+        return replace(positions, array=np.asarray(array % length))

@@ -1,0 +1,217 @@
+"""Distributions with their arguments bound, and the checks on what they are given."""
+
+from collections.abc import Mapping
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesfit.binding.bound import Law
+from bayesfit.binding.expressions import Scope, reported_at
+from bayesfit.binding.values import Known, Shape, Value, apply, common_shape, describe, known
+from bayesfit.errors import DataError, listing
+from bayesfit.language.distributions import (
+    BINARY,
+    BOUND,
+    DECLARATIONS,
+    DISTRIBUTIONS,
+    NESTING_ARGUMENTS,
+    Domain,
+)
+from bayesfit.language.syntax import Call, Name, Node, Span
+from bayesfit.language.vocabulary import components, named_arguments
+
+
+def make_law(name: str, span: Span, **arguments: Any) -> Law:
+    values = {k: v if isinstance(v, Value) else known(v) for k, v in arguments.items()}
+    return Law(DISTRIBUTIONS[name], values, span)
+
+
+def written_arguments(call: Node) -> dict[str, Node]:
+    assert isinstance(call, Call)
+    return named_arguments(call, DISTRIBUTIONS[call.function].arguments)
+
+
+def bind_law(scope: Scope, call: Node, outermost: str = "") -> Law:
+    """`outermost` names a declaration that the caller handles, such as `Ordered`."""
+    assert isinstance(call, Call)
+    distribution = DISTRIBUTIONS[call.function]
+    if call.function in DECLARATIONS and call.function != outermost:
+        raise call.name_span.error(
+            f"`{call.function}` cannot stand here", "docs/language.md shows where it belongs"
+        )
+    arguments: dict[str, Value] = {}
+    parts: list[Law] = []
+    for name, node in written_arguments(call).items():
+        if name in NESTING_ARGUMENTS:
+            parts += [bind_law(scope, part) for part in components(node)]
+            continue
+        domain = BINARY if name == "event" else distribution.domain(name)
+        if domain is BOUND and isinstance(node, Name) and scope.is_column(node):
+            value = scope.read(node, allow_infinite=True)
+        else:
+            value = scope.evaluate(node)
+        scope.check_finite(value, node, allow_infinite=domain is BOUND)
+        if isinstance(value, Known):
+            check_values(scope, value, domain, {}, node.span, f"`{name}` of {call.function}")
+        elif name == "event":
+            raise node.span.error("`event` must come from the data", "1 if seen, 0 if censored")
+        axes = distribution.axes(name)
+        if value.ndim < axes and not (name in ("mu", "sigma", "tau") and axes == 1):
+            wanted = ("a vector", "a matrix")[axes - 1]
+            raise node.span.error(f"`{name}` of {call.function} must be {wanted}", "write [a, b]")
+        if isinstance(value, Known) and name in ("p", "w") and axes:
+            _check_shares(value.array.sum(axis=-1), node.span)
+        if domain is not BOUND or not _is_no_bound(value, name):
+            arguments[name] = value
+    law = Law(distribution, arguments, call.span, tuple(parts))
+    _check_parts(law)
+    return parts[0] if parts and not arguments and call.function != outermost else law
+
+
+def _is_no_bound(value: Value, name: str) -> bool:
+    beyond = -np.inf if name == "lower" else np.inf
+    return isinstance(value, Known) and value.ndim == 0 and value.array == beyond
+
+
+def _check_shares(totals: np.ndarray, span: Span) -> None:
+    if (wrong := np.abs(totals - 1) > 1e-6).any():
+        raise span.error(
+            f"these probabilities sum to {totals[wrong].flat[0]:.7g}, not 1",
+            "write thirds and the like as 1/3",
+        )
+
+
+def _check_parts(law: Law) -> None:
+    lower, upper = law.arguments.get("lower"), law.arguments.get("upper")
+    if isinstance(lower, Known) and isinstance(upper, Known):
+        with reported_at(law.span):
+            apart = apply("<=" if law.core.distribution.discrete else "<", lower, upper)
+        if isinstance(apart, Known) and not apart.array.all():
+            raise law.span.error("`lower` must be below `upper`", "swap them")
+    if law.name == "Mixture" and "w" in law.arguments:
+        if law.arguments["w"].shape[-1] != len(law.parts) > 1:
+            raise law.span.error("a Mixture needs one weight for each component", "[w, 1 - w]")
+        if len({part.core.distribution.discrete for part in law.parts}) > 1:
+            raise law.span.error("a Mixture cannot mix counts with continuous values")
+    if law.name in ("Truncated", "Censored") and law.core.distribution.event_axes:
+        raise law.span.error(f"`{law.name}` takes a distribution of single numbers")
+
+
+def law_shape(law: Law) -> tuple[Shape, Shape]:
+    """The shape of the separate draws that the arguments describe, and that of one draw."""
+    values, shapes, lengths = [], [], []
+    for name, value in law.arguments.items():
+        axes = min(law.distribution.axes(name), value.ndim)
+        by_row = value.rows and value.ndim > axes
+        values.append(replace(value, rows=by_row))
+        shapes.append(value.shape[: value.ndim - axes])
+        lengths += value.shape[value.ndim - axes :]
+    if len(set(lengths)) > 1:
+        raise law.span.error(
+            f"the arguments of `{law.name}` differ in length: "
+            + ", ".join(describe(value) for value in law.arguments.values()),
+            kind=DataError,
+        )
+    event: Shape = tuple(lengths[:1]) if law.distribution.event_axes else ()
+    for part in law.parts:
+        batch, event = law_shape(part)
+        if law.name == "Mixture" and len(law.parts) == 1:
+            batch = batch[:-1]
+        by_row = any(value.rows and value.shape[:1] == batch[:1] for value in part.values)
+        columns = tuple(name for value in part.values for name in value.columns)
+        axes = [value.axes for value in part.values if value.shape == batch and value.axes]
+        values.append(Value(shape=batch, rows=by_row, columns=columns, axes=next(iter(axes), ())))
+        shapes.append(batch)
+    with reported_at(law.span):
+        return common_shape(values, shapes), event
+
+
+def _bound(bound: float | str, arguments: Mapping[str, Value], beyond: float) -> Value:
+    if bound == "last category":
+        vector = next(arguments[n] for n in ("p", "logit_p", "cutpoints") if n in arguments)
+        return known(vector.shape[-1] - ("cutpoints" not in arguments))
+    return arguments.get(bound, known(beyond)) if isinstance(bound, str) else known(bound)
+
+
+def support(law: Law) -> tuple[Value, Value]:
+    """The least and the greatest value that the law can take."""
+    domain = law.distribution.support
+    arguments = dict(law.arguments)
+    if law.name in ("Uniform", "Triangular"):
+        arguments = {"lower": known(0.0), "upper": known(1.0)} | arguments
+    lower, upper = _bound(domain.lower, arguments, -np.inf), _bound(domain.upper, arguments, np.inf)
+    if not law.parts:
+        return lower, upper
+    inner_lower, inner_upper = support(law.parts[0])
+    for part in law.parts[1:]:
+        least, greatest = support(part)
+        inner_lower = apply("minimum", inner_lower, least)
+        inner_upper = apply("maximum", inner_upper, greatest)
+    return apply("maximum", lower, inner_lower), apply("minimum", upper, inner_upper)
+
+
+def check_values(
+    scope: Scope,
+    value: Known,
+    domain: Domain,
+    arguments: Mapping[str, Value],
+    span: Span,
+    what: str,
+    exempt: Any = False,
+) -> None:
+    """Refuses the first number outside `domain`, by column and row."""
+    array = value.array
+    bad = array != np.round(array) if domain.whole else np.zeros((), dtype=bool)
+    ends = ((domain.lower, -np.inf, np.less), (domain.upper, np.inf, np.greater))
+    for end, beyond, outside in ends:
+        limit = _bound(end, arguments, beyond)
+        if isinstance(limit, Known) and np.isfinite(limit.array).any():
+            edge = limit.array[:, None] if limit.rows and array.ndim == 2 else limit.array
+            bad = bad | outside(array, edge)
+            if not domain.closed:
+                bad = bad | (array == edge)
+    if (bad := bad & ~np.asarray(exempt)).any():
+        first = tuple(np.argwhere(bad)[0])
+        number = np.broadcast_to(array, bad.shape)[first]
+        where = f" in {scope.rows.place(value.columns, first[0])}" if value.rows else ""
+        subject = f"{listing(value.columns)} gives" if value.columns else "this is"
+        raise span.error(
+            f"{subject} {number:.10g}{where}, but {what} must be {domain.words}",
+            "correct the value, or choose a distribution that allows it",
+            DataError,
+        )
+
+
+def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any = False) -> None:
+    """Refuses observations that the law could not give, whatever its parameters."""
+    distribution, arguments = law.distribution, law.arguments
+    what = f"a value of {law.name}"
+    check_values(scope, value, distribution.support, arguments, span, what, exempt)
+    if law.name == "Mixture":
+        lower, upper = (end.array.item() if _is_scalar(end) else None for end in support(law))
+        whole = law.core.distribution.discrete
+        words = "a whole number that a component can give" if whole else "in a component's range"
+        domain = Domain(words, -np.inf if lower is None else lower, upper or np.inf, True, whole)
+        check_values(scope, value, domain, {}, span, what)
+    elif law.parts:
+        for name in ("lower", "upper") if law.name == "Censored" else ():
+            if isinstance(edge := arguments.get(name), Known):
+                exempt = exempt | ((value.array == edge.array) & (value.array % 1 == 0))
+        check_observed(scope, value, law.parts[0], span, exempt)
+    total = known(1.0) if law.name == "Dirichlet" else arguments.get("n")
+    if distribution.event_axes and isinstance(total, Known):
+        totals = value.array.sum(axis=-1)
+        if (wrong := np.abs(totals - total.array) > 1e-6).any():
+            row = int(wrong.argmax())
+            where = f" in {scope.rows.place(value.columns, row)}" if value.rows else ""
+            raise span.error(
+                f"{listing(value.columns)} sums to {totals[row]:.10g}{where}, but for {law.name} "
+                f"it must sum to {np.broadcast_to(total.array, totals.shape)[row]:.10g}",
+                "correct the values",
+                DataError,
+            )
+
+
+def _is_scalar(value: Any) -> bool:
+    return isinstance(value, Known) and value.ndim == 0

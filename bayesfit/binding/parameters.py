@@ -1,0 +1,251 @@
+"""Declarations to parameters: choices, covariance matrices, group effects and all the rest."""
+
+from dataclasses import replace
+from math import prod
+from typing import Any
+
+import numpy as np
+
+from bayesfit import limits
+from bayesfit.binding.bound import Law, Parameter
+from bayesfit.binding.laws import bind_law, make_law, support, written_arguments
+from bayesfit.binding.values import (
+    Axis,
+    Known,
+    Shape,
+    Value,
+    apply,
+    column,
+    element,
+    known,
+    reshape,
+    take,
+    unknown,
+    with_axes,
+)
+from bayesfit.language.syntax import Node, Operation, Span
+
+Axes = tuple[Axis | None, ...]
+
+
+class Parameters:
+    """Collects the free variables of a model. Each method gives the value that the user named."""
+
+    def __init__(self, taken: set[str]) -> None:
+        self.found: dict[str, Parameter] = {}
+        self.log_jacobians: list[Value] = []
+        self._factors: dict[Value, Value] = {}
+        self._taken = taken
+
+    def fresh(self, name: str) -> str:
+        """A name for a variable of our own, which none of the user's has."""
+        while name in self._taken or name in self.found:
+            name += "_"
+        return name
+
+    def add(self, name: str, shape: Shape, law: Law, axes: Axes = (), **facts: Any) -> Value:
+        for part in law.walk():
+            if not part.distribution.as_prior:
+                raise part.span.error(f"`{part.name}` describes data, and cannot be a prior")
+        if prod(shape) + sum(p.size for p in self.found.values()) > limits.PARAMETERS:
+            raise too_many_parameters(law.span)
+        axes = axes if any(axes) else ()
+        self.found[name] = Parameter(name, shape, law, axes=axes, **facts)
+        return unknown(name, shape, axes)
+
+    def _choice(self, name: str, shape: Shape, law: Law, axes: Axes, states: range) -> Value:
+        choices = [p for p in self.found.values() if p.role == "choice"]
+        digits = prod(shape) * np.log(len(states))
+        digits += sum(p.size * np.log(len(p.states)) for p in choices)
+        if digits > np.log(limits.CHOICE_COMBINATIONS + 0.5):
+            raise law.span.error(
+                "the discrete parameters have more than the limit of "
+                f"{limits.CHOICE_COMBINATIONS:,} combinations",
+                "list fewer candidates; for an unknown class in each row, use a Mixture",
+            )
+        return self.add(name, shape, law, axes, role="choice", states=tuple(states))
+
+    def listed(
+        self, scope: Any, name: str, shape: Shape, axes: Axes, call: Node
+    ) -> tuple[Value, np.ndarray]:
+        """A `Choice`, and its candidates."""
+        listed = written_arguments(call)["candidates"]
+        assert isinstance(listed, Operation)
+        numbers = [scope.data(node) for node in listed.operands]
+        if not numbers or any(number.shape for number in numbers):
+            raise listed.span.error("`Choice` takes single numbers", "{0.5: 0.8, 0.6: 0.2}")
+        candidates = np.array([number.array for number in numbers])
+        shares = np.full(len(candidates), 1 / len(candidates))
+        if listed.symbol == "dict":
+            candidates, shares = candidates[::2], candidates[1::2]
+        if len(set(candidates)) < len(candidates):
+            raise listed.span.error("a candidate is listed twice", "list each once")
+        if (shares < 0).any() or abs(shares.sum() - 1) > 1e-3:
+            raise listed.span.error(
+                f"the probabilities must be 0 or more and sum to 1, not {shares.sum():.6g}",
+                "write thirds and the like as 1/3",
+            )
+        law = make_law("Categorical", call.span, p=shares / shares.sum())
+        index = self._choice(self.fresh(f"{name}_index"), shape, law, axes, range(len(shares)))
+        return with_axes(apply("take", known(candidates), index), axes), candidates
+
+    def discrete(self, name: str, shape: Shape, law: Law, axes: Axes) -> tuple[Value, np.ndarray]:
+        """A parameter with a discrete prior, and its candidates."""
+        lower, upper = support(law)
+        if not (isinstance(lower, Known) and isinstance(upper, Known)) or not (
+            np.isfinite(lower.array).all() and np.isfinite(upper.array).all()
+        ):
+            raise law.span.error(
+                f"`{name}` is not in the data, so it is a parameter, and `{law.name}` gives it "
+                "no fixed, finite list of values",
+                "if it is data, check its spelling; if not, list its candidates with Choice({...})",
+            )
+        least = int(np.ceil(lower.array.min()))
+        states = range(least, min(int(upper.array.max()), least + limits.CHOICE_COMBINATIONS) + 1)
+        return self._choice(name, shape, law, axes, states), np.array(states, dtype=float)
+
+    def ordered(self, name: str, shape: Shape, law: Law, axes: Axes) -> Value:
+        lower, upper = support(law)
+        plain = isinstance(lower, Known) and isinstance(upper, Known) and not lower.shape
+        if len(shape) != 1 or law.core.distribution.discrete:
+            raise law.span.error("`Ordered` makes a vector of continuous values", f"{name}[3] ~ ...")
+        if not plain or lower.array not in (0, -np.inf) or np.isfinite(upper.array).any():  # type: ignore[attr-defined]
+            raise law.span.error("`Ordered` takes a distribution on all numbers, or all positive ones")
+        return self.add(name, shape, law, axes)
+
+    def correlation_factor(self, name: str, size: int, eta: Value, span: Span) -> Value:
+        """The Cholesky factor of a correlation matrix with the LKJ prior.
+
+        Under LKJ the partial correlations are independent Betas, so each edge of the set of
+        correlation matrices is the edge of one parameter.
+        """
+        if size > limits.COVARIANCE_DIMENSION:
+            raise span.error(f"a covariance has at most {limits.COVARIANCE_DIMENSION} dimensions")
+        if size == 1:
+            return known([[1.0]])
+        excess = (size - 2 - np.tril_indices(size, -1)[1]) / 2
+        shape = apply("+", eta, known(excess))
+        law = make_law("Beta", span, alpha=shape, beta=shape)
+        unit = self.add(self.fresh(f"{name}_partial"), excess.shape, law)
+        partial = apply("+", apply("*", 2.0, unit), -1.0)
+        log_rest = apply("+", np.log(4.0), apply("log", unit), apply("log1p", apply("neg", unit)))
+        if size > 2:
+            self.log_jacobians.append(apply("@", known(excess), log_rest))
+        return triangular_factor(partial, log_rest, size)
+
+    def covariance(self, scope: Any, name: str, shape: Shape, call: Node) -> Value:
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
+        law = bind_law(scope, call, outermost="Covariance")
+        check_is_scale(law.parts[0])
+        sds = self.add(self.fresh(f"{name}_sd"), shape[:1], law.parts[0])
+        eta = law.arguments.get("eta", known(1.0))
+        correlation = self.correlation_factor(name, shape[0], eta, call.span)
+        factor = apply("*", apply("columns", sds), correlation)
+        matrix = apply("@", factor, apply("transpose", factor))
+        self._factors[matrix] = factor
+        return matrix
+
+    def standard_normal(self, name: str, length: int, axis: Axis | None, span: Span) -> Value:
+        law = make_law("Normal", span, mu=0.0, sigma=1.0)
+        return self.add(self.fresh(name), (length,), law, (axis,), role="effect")
+
+    def correlated(self, name: str, factor: Value, length: int, axis: Axis | None, span: Span) -> list[Value]:
+        """Columns of effects with mean zero and covariance `factor @ factor.T`."""
+        size = factor.shape[0]
+        draws = [self.standard_normal(f"{name}_z{k}", length, axis, span) for k in range(size)]
+        return [
+            apply("+", *(apply("*", element(factor, j, k), draws[k]) for k in range(j + 1)))
+            for j in range(size)
+        ]
+
+    def effect(self, name: str, shape: Shape, law: Law, axes: Axes) -> Value:
+        """A group effect, held as `location + scale * draw` wherever its law allows."""
+        distribution, arguments = law.distribution, dict(law.arguments)
+        first = axes[0] if axes else None
+        if law.name == "MvNormal" and len(shape) <= 2:
+            mean = arguments.get("mu", known(0.0))
+            factor = self._factor(law)
+            if factor.ndim == 2 and len(shape) == 1:
+                draw = self.standard_normal(f"{name}_z", shape[0], None, law.span)
+                return with_axes(apply("+", mean, apply("@", factor, draw)), axes)
+            if factor.ndim == 2:
+                columns = self.correlated(name, factor, shape[0], first, law.span)
+                centred = [apply("+", _column(mean, j), c) for j, c in enumerate(columns)]
+                return with_axes(apply("columns", *centred), axes)
+        if not distribution.scale or "lam" in arguments or ("tau" in arguments and "sigma" in arguments):
+            return self.add(name, shape, law, axes, role="other effect")
+        location = arguments.pop(distribution.location, known(0.0))
+        scale = arguments.pop(distribution.scale, known(1.0))
+        if "tau" in arguments:
+            scale = apply("**", arguments.pop("tau"), -0.5)
+        if law.name not in ("Normal", "LogNormal"):
+            arguments |= {distribution.location: known(0.0), distribution.scale: known(1.0)}
+            standard = replace(law, arguments=arguments)
+            draw = self.add(self.fresh(f"{name}_z"), shape, standard, axes, role="other effect")
+        elif len(shape) == 1:
+            draw = self.standard_normal(f"{name}_z", shape[0], first, law.span)
+        elif len(shape) == 2 and (location.shape or scale.shape or not any(axes[1:])):
+            parts = [
+                replace(law, arguments={"mu": _column(location, j), "sigma": _column(scale, j)})
+                for j in range(shape[1])
+            ]
+            columns = [self.effect(f"{name}_{j}", shape[:1], part, (first,)) for j, part in enumerate(parts)]
+            return with_axes(apply("columns", *columns), axes)
+        else:
+            draw = self.standard_normal(f"{name}_z", prod(shape), _cells(axes, shape), law.span)
+        value = apply("+", location, apply("*", scale, draw))
+        value = apply("exp", value) if distribution.logarithmic else value
+        return with_axes(value if value.shape == shape else reshape(value, shape), axes)
+
+    def _factor(self, law: Law) -> Value:
+        arguments = law.arguments
+        if "chol" in arguments:
+            return arguments["chol"]
+        if "cov" not in arguments and "tau" not in arguments:
+            raise law.span.error("`MvNormal` needs `cov`", "write MvNormal(mu, cov)")
+        matrix = arguments["cov"] if "cov" in arguments else apply("inverse", arguments["tau"])
+        return self._factors[matrix] if matrix in self._factors else apply("cholesky", matrix)
+
+
+def _cells(axes: Axes, shape: Shape) -> Axis:
+    """One axis over all the cells of an array."""
+    each = [
+        axis.labels if axis else tuple(map(str, range(length)))
+        for axis, length in zip(axes or [None] * len(shape), shape, strict=True)
+    ]
+    labels = [", ".join(each[i][at] for i, at in enumerate(cell)) for cell in np.ndindex(shape)]
+    return Axis(", ".join(axis.name for axis in axes if axis), tuple(labels))
+
+
+def _column(value: Value, position: int) -> Value:
+    """The part of an argument that broadcasts to one column of a matrix."""
+    if value.ndim == 0:
+        return value
+    position = min(position, value.shape[-1] - 1)
+    return take(value, known(position)) if value.ndim == 1 else column(value, position)
+
+
+def triangular_factor(partial: Value, log_rest: Value, size: int) -> Value:
+    """A correlation matrix's Cholesky factor from its partial correlations r and log(1 - r**2)."""
+    places = np.zeros((size, size))
+    places[np.tril_indices(size, -1)] = 1 + np.arange(partial.size)
+
+    def lower_triangle(entries: Value) -> Value:
+        return apply("take", apply("join", known([0.0]), entries), known(places))
+
+    remaining = apply("exp_cumsum_before", lower_triangle(apply("*", 0.5, log_rest)))
+    return apply("*", apply("+", lower_triangle(partial), known(np.eye(size))), remaining)
+
+
+def check_is_scale(law: Law) -> None:
+    lower, _ = support(law)
+    if law.core.distribution.discrete or (isinstance(lower, Known) and (lower.array < 0).any()):
+        raise law.span.error(
+            "the prior of a standard deviation must allow only positive numbers",
+            "such as HalfNormal(1)",
+        )
+
+
+def too_many_parameters(span: Span) -> Exception:
+    return span.error(f"the model has more than the limit of {limits.PARAMETERS:,} parameters")

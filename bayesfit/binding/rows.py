@@ -1,0 +1,126 @@
+"""Which rows of the data a model uses: not those with a gap, nor those of weight zero."""
+
+from collections.abc import Collection, Iterable, Mapping
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfit.data.table import Column, Table
+from bayesfit.errors import DataError, listing, suggest
+
+
+@dataclass(frozen=True)
+class Dropped:
+    count: int
+    of: int
+    columns: tuple[str, ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Rows:
+    """The columns that a model uses, each in a table cut to the rows that it keeps.
+
+    `kept` holds those rows' positions in `source`, for each column that has rows.
+    """
+
+    source: Table
+    tables: Mapping[str, Table]
+    kept: Mapping[str, np.ndarray]
+    weights: Mapping[str, np.ndarray]
+    weights_name: str | None
+    dropped: tuple[Dropped, ...]
+
+    def __contains__(self, name: object) -> bool:
+        return name in self.tables
+
+    def place(self, columns: Iterable[str], position: int) -> str:
+        for name in columns:
+            if name in self.kept:
+                return self.tables[name].place(position, name)
+        return f"position {position}"
+
+    def weights_for(self, columns: Iterable[str], length: int) -> np.ndarray | None:
+        found = (self.weights[name] for name in columns if name in self.weights)
+        return next((weights for weights in found if len(weights) == length), None)
+
+
+def _read(table: Table, name: str, factors: Collection[str]) -> Column:
+    return table.factor(name) if name in factors else table[name]
+
+
+def select_rows(
+    table: Table,
+    lines: Iterable[Collection[str]],
+    factors: Collection[str] = (),
+    weights: str | None = None,
+) -> Rows:
+    """Columns of one length that share a line lose rows together; others keep their own."""
+    if weights is not None and (not isinstance(weights, str) or weights not in table):
+        hint = suggest(str(weights)[:80], table.names, "give the name of a column")
+        raise DataError(f"weights: `{str(weights)[:80]}` is not a column of the data; {hint}")
+    groups: list[dict[str, np.ndarray]] = []
+    tables, kept, weighted, dropped = {}, {}, {}, []
+    for line in lines:
+        by_length: dict[int, dict[str, np.ndarray]] = {}
+        for name in line:
+            values = _read(table, name, factors).values
+            tables[name] = table
+            if values.ndim:
+                by_length.setdefault(len(values), {})[name] = values
+            elif np.isnan(values):
+                raise DataError(f"`{name}` in the data is missing; give it a number")
+        for group in by_length.values():
+            for other in [other for other in groups if other.keys() & group.keys()]:
+                groups = [remaining for remaining in groups if remaining is not other]
+                group = other | group
+            groups.append(group)
+    for group in groups:
+        length = len(next(iter(group.values())))
+        repeats = None if weights is None else _repeats(table, weights, length)
+        if weights is not None and repeats is not None:
+            group = group | {weights: repeats}
+        keep, loss = _complete_rows(group, length)
+        dropped += [loss] if loss else []
+        if repeats is not None:
+            keep &= repeats > 0
+            if not keep.any():
+                raise DataError(f"every usable row has weight 0 in `{weights}`; nothing is left")
+            weighted |= dict.fromkeys(group, repeats[keep])
+        positions = np.flatnonzero(keep)
+        cut = table if keep.all() else table.select(group).take(positions, length)
+        tables |= dict.fromkeys(group, cut)
+        kept |= dict.fromkeys(group, positions)
+    if weights is not None and not weighted:
+        raise DataError(f"weights: `{weights}` needs one number for each row of the response")
+    return Rows(table, tables, kept, weighted, weights, tuple(dropped))
+
+
+def _complete_rows(
+    columns: Mapping[str, np.ndarray], length: int
+) -> tuple[np.ndarray, Dropped | None]:
+    if length == 0:
+        raise DataError(f"the data has no rows in {listing(columns)}; there is nothing to fit")
+    keep, culprits = np.ones(length, dtype=bool), []
+    for name, values in columns.items():
+        if np.isnan(values.sum()) and (gaps := np.isnan(values)).any():
+            keep &= ~gaps.reshape(length, -1).any(axis=1)
+            culprits.append(name)
+    if not keep.any():
+        raise DataError(
+            f"every row has a missing value in {listing(culprits)}; fill them in, or leave "
+            "those columns out of the model"
+        )
+    return keep, Dropped(int(length - keep.sum()), length, tuple(culprits)) if culprits else None
+
+
+def _repeats(table: Table, name: str, length: int) -> np.ndarray | None:
+    repeats = table.numbers(name)
+    if repeats.shape != (length,):
+        return None
+    if (negative := repeats < 0).any():
+        position = int(negative.argmax())
+        raise DataError(
+            f"the weights `{name}` hold {repeats[position]:g} in {table.place(position, name)}; "
+            "a weight counts repeats of its row, so it must be 0 or more"
+        )
+    return repeats

@@ -1,0 +1,53 @@
+"""The reported rows, as functions of a point."""
+
+from collections.abc import Sequence
+
+import numpy as np
+
+from bayesfit.binding.bound import Quantity
+from bayesfit.compiler.density import Density
+from bayesfit.compiler.evaluate import Evaluator
+
+_COUPLED = ("Dirichlet", "Ordered")
+
+
+class Rows:
+    def __init__(self, density: Density, quantities: Sequence[Quantity]) -> None:
+        self.density, self.quantities = density, tuple(quantities)
+        self.names = tuple(row for quantity in quantities for row in quantity.rows)
+        self.kinds = np.array([q.kind for q in quantities for _ in q.rows], dtype=str)
+        plain = {row for p in density.prior.continuous if p.law.name not in _COUPLED for row in p.rows}
+        # Whether the row is a monotone function of one linear combination of the coordinates.
+        self.is_coordinate = np.array([bool(q.names) or row in plain for q in quantities for row in q.rows])
+        self._evaluator = Evaluator([quantity.value for quantity in quantities])
+
+    def arrays(
+        self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """Each quantity in its own shape, for a batch of points."""
+        return self._evaluator(self.density.parameters(x, choice, z), len(x))
+
+    def __call__(
+        self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None
+    ) -> np.ndarray:
+        """One column for each row, for one point or a batch."""
+        if x.ndim == 1:
+            return self(x[None], choice, z)[0]
+        columns = [
+            array.reshape(len(x), quantity.value.size)[:, quantity.positions]
+            for quantity, array in zip(self.quantities, self.arrays(x, choice, z), strict=True)
+        ]
+        return np.hstack([np.empty((len(x), 0)), *columns])
+
+    def slopes(
+        self, x: np.ndarray, basis: np.ndarray, choice: int = 0, z: np.ndarray | None = None
+    ) -> np.ndarray:
+        """Each row's derivative along each column of `basis`, by fourth-order differences."""
+        reach = np.abs(basis[self.density.prior.bounded]).max(axis=0, initial=1.0)
+        steps = 0.004 / reach
+        moves = (basis * steps).T
+        near, far = (self(x + k * moves, choice, z) - self(x - k * moves, choice, z) for k in (1, 2))
+        return (8 * near - far).T / (12 * steps)
+
+    def named(self, mask: np.ndarray) -> tuple[str, ...]:
+        return tuple(name for name, wanted in zip(self.names, mask, strict=True) if wanted)

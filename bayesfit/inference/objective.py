@@ -1,0 +1,159 @@
+"""The function that a method climbs or samples: the one density, with more or less of the prior."""
+
+import os
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.linalg import lapack
+
+from bayesfit.compiler.density import Density
+from bayesfit.compiler.prior import Target
+
+CHEAP = 150.0  # microseconds of arithmetic, below which a call's overhead is most of its cost
+_WORTH_THREADS = 30_000.0
+_BATCH_CELLS = 2_000_000
+
+
+@dataclass(frozen=True, eq=False)
+class Curvature:
+    """Minus the Hessian at `x`, along the columns of `axes`, which are scaled to keep its digits."""
+
+    x: np.ndarray
+    axes: np.ndarray
+    matrix: np.ndarray
+
+
+def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
+    """B with B' matrix B = I, if the matrix is positive definite with no pivot below `least`."""
+    if not matrix.size:
+        return matrix
+    factor, failed = lapack.dpotrf(matrix, lower=0)
+    if failed or not np.diag(factor).min() ** 2 > least:
+        return None
+    return lapack.dtrtri(factor, lower=0)[0]
+
+
+def in_parallel(function: Any, points: np.ndarray, cost: float, most: int) -> np.ndarray:
+    """`function` of each row of `points`, at most `most` at a time; on threads if that pays."""
+    workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+
+    def quietly(batch: np.ndarray) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return function(batch)
+
+    if cost * len(points) < _WORTH_THREADS:
+        if len(points) <= most:
+            return quietly(points)
+        workers = 1
+    # Short batches let Ctrl-C through; their length does not depend on the number of workers.
+    step = int(min(most, max(_WORTH_THREADS / 2 / cost, 16)))
+    batches = [points[start : start + step] for start in range(0, len(points), step)]
+    if workers == 1 or len(batches) < 4:
+        return np.concatenate([quietly(batch) for batch in batches])
+    from threadpoolctl import threadpool_limits
+
+    first = quietly(batches[0])  # links the programs before the threads need them
+    pool = ThreadPoolExecutor(workers)
+    try:
+        with threadpool_limits(1):
+            return np.concatenate([first, *pool.map(quietly, batches[1:])])
+    finally:
+        pool.shutdown(cancel_futures=True)
+
+
+class Objective:
+    """The log density at one `choice` of the discrete parameters, with any effects at zero.
+
+    A value that is not a number counts as impossible.
+    """
+
+    def __init__(self, density: Density, target: Target, choice: int = 0) -> None:
+        self.density, self.target, self.choice = density, target, choice
+        self.prior, self.size, self.bounded = density.prior, density.size, density.prior.bounded
+        self.cost = density.cost
+        self._curvature: Curvature | None = None
+
+    @property
+    def cheap(self) -> bool:
+        return self.cost < CHEAP and self.size < 100
+
+    def forward(self, x: np.ndarray) -> tuple[Any, np.ndarray]:
+        return self.prior.forward(x, self.choice, self.target)
+
+    def value(self, x: np.ndarray) -> float:
+        rest, c = self.forward(x)
+        return finite_or_impossible(float(rest + self.density.log_likelihood(c)))
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        def batch(x: np.ndarray) -> np.ndarray:
+            rest, c = self.forward(x)
+            return rest + self.density.log_likelihood(c)
+
+        most = max(_BATCH_CELLS // max(self.prior.count, self.size, self.prior.rows, 1), 1)
+        values = in_parallel(batch, points, self.cost, most)
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        """The value and the gradient."""
+        rest, c = self.forward(x)
+        value, pull, _ = self.density.likelihood_gradient(c)
+        return self.checked(float(rest + value), x, pull)
+
+    def checked(self, value: float, x: np.ndarray, pull: np.ndarray) -> tuple[float, np.ndarray]:
+        if np.isfinite(value):
+            gradient = self.prior.gradient(x, self.choice, self.target, pull)
+            if np.isfinite(gradient).all():
+                return value, gradient
+        return (np.inf if value == np.inf else -np.inf), np.zeros(self.size)
+
+    def _bending(self, x: np.ndarray, z: np.ndarray | None) -> Any:
+        c = self.forward(x)[1]
+        pull = self.density.likelihood_gradient(c, z)[1]
+        step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)
+
+        def along(axes: np.ndarray) -> np.ndarray:
+            parts = [
+                self.prior.bend(x, self.choice, self.target, pull, axes[:, start : start + step])
+                for start in range(0, axes.shape[1], step)
+            ]
+            bent, moves = np.vstack([p[0] for p in parts]), np.hstack([p[1] for p in parts])
+            matrix = -(bent @ axes + self.density.likelihood_hessian(c, moves, z))
+            return np.nan_to_num((matrix + matrix.T) / 2, nan=0.0, posinf=0.0, neginf=0.0)
+
+        return along
+
+    def exact_curvature(self, x: np.ndarray, z: np.ndarray | None = None) -> Curvature:
+        along = self._bending(x, z)
+        matrix = along(np.eye(self.size))
+        diagonal = np.abs(np.diag(matrix))
+        diagonal = np.where(self.bounded, np.maximum(diagonal, 1e-6), diagonal)
+        scales = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
+        axes, matrix = np.diag(scales), matrix * np.outer(scales, scales)
+        if inverse_factor(matrix, 1e-7) is None:
+            eigenvalues, vectors = np.linalg.eigh(matrix)
+            if np.abs(eigenvalues).min() < 1e-7:
+                # The weakest directions drowned in rounding; measure each on its own scale.
+                axes = axes @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-13))
+                matrix = along(axes)
+        return Curvature(x, axes, matrix)
+
+    def measure_curvature(self, x: np.ndarray) -> Curvature:
+        return self.exact_curvature(x)
+
+    def curvature(self, x: np.ndarray) -> Curvature:
+        """At `x`; or, where that is dear, at a point a thousandth of a standard error from it."""
+        last = self._curvature
+        if last is not None and not np.array_equal(last.x, x):
+            if self.cheap or np.abs(x - last.x)[self.bounded].max(initial=0) > 0.01:
+                last = None
+            else:
+                move = np.linalg.solve(last.axes, x - last.x)
+                last = last if abs(move @ last.matrix @ move) < 1e-6 else None
+        self._curvature = last or self.measure_curvature(x)
+        return self._curvature
+
+
+def finite_or_impossible(value: float) -> float:
+    return value if value == value else -np.inf

@@ -1,0 +1,267 @@
+"""The precision matrix of the group effects, I + Z'WZ, factored without ever being dense.
+
+Effects are split in two. Those of the largest factors fall into small independent blocks: one for
+each group, or for each outer group with those nested in it. The rest, from factors crossed with
+them, meet in one Schur complement.
+"""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+from scipy import sparse
+from scipy.linalg import lapack
+from scipy.sparse.csgraph import connected_components
+
+from bayesfit import limits
+from bayesfit.backend.kernels import nan_where_it_fails
+from bayesfit.compiler.predictor import Lane, scatter
+from bayesfit.errors import SpecError
+
+_LARGEST_BLOCK = 32
+_DENSE_CELLS = 300_000
+_CELLS_AT_A_TIME = 2_000_000
+_cholesky = nan_where_it_fails(np.linalg.cholesky)
+_inverse = nan_where_it_fails(np.linalg.inv)
+
+
+class Pair:
+    """The entries of Z'WZ that two lanes of one line make."""
+
+    def __init__(self, first: Lane, second: Lane) -> None:
+        self.first, self.second = first, second
+        self.dense = first.dense or second.dense
+        if self.dense:
+            (rows, self._left), (columns, self._right) = _matrix(first), _matrix(second)
+            self.rows, self.columns = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
+            return
+        span = int(second.index.max()) + 1
+        cells, self._cell = np.unique(first.index * span + second.index, return_inverse=True)
+        self.rows, self.columns = np.divmod(cells, span)
+        self._product = first.values * second.values
+
+    def gram(self, weights: np.ndarray) -> np.ndarray:
+        if not self.dense:
+            return scatter(self._cell, self._product * weights, len(self.rows))
+        if weights.ndim > 1:
+            return np.stack([self.gram(each) for each in weights])
+        return np.asarray(self._left.T @ (self._right * weights[:, None])).ravel()
+
+    def by_row(self, covariances: np.ndarray) -> np.ndarray:
+        """Each row's covariance between the two lanes, from that of the effects at the entries."""
+        if not self.dense:
+            return self._product * covariances[self._cell]
+        spread = self._left @ covariances.reshape(self._left.shape[1], -1)
+        return np.asarray((self._right * spread).sum(axis=1))
+
+
+def _matrix(lane: Lane) -> tuple[np.ndarray, Any]:
+    if lane.dense:
+        return lane.index, lane.values
+    effects, columns = np.unique(lane.index, return_inverse=True)
+    return effects, sparse.csr_array((lane.values, (np.arange(len(columns)), columns)))
+
+
+def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slice]) -> np.ndarray:
+    """Each effect's block, or -1 for the rest."""
+    count = max(factor.stop for factor in factors)
+    blocks, chosen = np.full(count, -1), np.zeros(count, dtype=bool)
+    for factor in sorted(factors, key=lambda factor: factor.start - factor.stop):
+        tried = chosen.copy()
+        tried[factor] = True
+        inside = tried[rows] & tried[columns]
+        links = sparse.coo_array((np.ones(inside.sum()), (rows[inside], columns[inside])), (count, count))
+        labels = np.unique(connected_components(links, directed=False)[1][tried], return_inverse=True)[1]
+        sizes = np.bincount(labels)
+        if sizes.max() <= _LARGEST_BLOCK and len(sizes) * sizes.max() <= 5 * tried.sum():
+            chosen, blocks[tried] = tried, labels
+    return blocks
+
+
+class Layout:
+    """Where each entry of the matrix is kept: in `blocks`, in `cross` or in `rest`."""
+
+    def __init__(self, pairs: Sequence[Pair], factors: Sequence[slice]) -> None:
+        self.pairs = pairs
+        rows = np.concatenate([pair.rows for pair in pairs])
+        columns = np.concatenate([pair.columns for pair in pairs])
+        self.ends = np.cumsum([len(pair.rows) for pair in pairs])
+        blocks = _choose_blocks(rows, columns, factors)
+        self.count = len(blocks)
+        self.blocked, self.others = np.flatnonzero(blocks >= 0), np.flatnonzero(blocks < 0)
+        if len(self.others) > limits.COUPLED_EFFECTS:
+            raise SpecError(
+                f"{len(self.others):,} group effects are crossed with those of the largest factor; "
+                f"the limit is {limits.COUPLED_EFFECTS:,}. Merge levels, or drop a group term"
+            )
+        self.blocked = self.blocked[np.argsort(blocks[self.blocked], kind="stable")]
+        sizes = np.bincount(blocks[self.blocked], minlength=1)
+        self.groups, self.side, self.coupled = len(sizes), max(int(sizes.max()), 1), len(self.others)
+        within = np.arange(len(self.blocked)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
+        self.padded = self.groups * self.side
+        # An effect's seat: its place in the padded blocks, or after them among the rest.
+        self.seats = np.empty(self.count, dtype=np.intp)
+        self.seats[self.blocked] = blocks[self.blocked] * self.side + within
+        self.seats[self.others] = self.padded + np.arange(self.coupled)
+        i, j = self.seats[rows], self.seats[columns]
+        crossing = (i < self.padded) != (j < self.padded)
+        i, j = np.where(crossing, np.minimum(i, j), i), np.where(crossing, np.maximum(i, j), j)
+        cells = i[crossing] * self.coupled + j[crossing] - self.padded
+        self.cross_cells = np.unique(cells)
+        self.is_dense = self.padded * self.coupled <= max(_DENSE_CELLS, 10 * len(self.cross_cells))
+        self.rest_start = self.padded * self.side + len(self.cross_cells)
+        self.places = self._places(i, j)
+        self.places[crossing] = self.padded * self.side + np.searchsorted(self.cross_cells, cells)
+        # Two lanes also make the mirrored entries, which `cross` keeps only once.
+        mirrored = np.repeat([p.first is not p.second for p in pairs], np.diff(self.ends, prepend=0))
+        self._mirrored = np.flatnonzero(mirrored & ~crossing)
+        self._all_places = np.concatenate([self.places, self._places(j, i)[self._mirrored]])
+
+    def _places(self, i: np.ndarray, j: np.ndarray) -> np.ndarray:
+        in_rest = self.rest_start + (i - self.padded) * self.coupled + j - self.padded
+        return np.where(i < self.padded, i * self.side + j % self.side, in_rest)
+
+    @property
+    def cells(self) -> int:
+        return self.padded * (self.side + self.coupled * self.is_dense) + self.coupled**2
+
+    def noise_basis(self) -> Iterator[np.ndarray]:
+        """Batches of noise vectors that reveal the variance of anything within one block.
+
+        Blocks are independent given the rest, so one vector serves the same seat of them all.
+        """
+        seats = np.where(self.seats < self.padded, self.seats % self.side, self.seats - self.padded + self.side)
+        total, step = self.side + self.coupled, max(_CELLS_AT_A_TIME // self.count, 1)
+        for start in range(0, total, step):
+            yield (seats == np.arange(start, min(start + step, total))[:, None]) * 1.0
+
+    def factor(self, grams: Sequence[np.ndarray], c: np.ndarray) -> "Factor":
+        """`c` may be a batch, if the layout is dense."""
+        entries = np.concatenate(
+            [
+                gram * (c[..., pair.first.scale] * c[..., pair.second.scale])[..., None]
+                for pair, gram in zip(self.pairs, grams, strict=True)
+            ],
+            axis=-1,
+        )
+        entries = np.concatenate([entries, entries[..., self._mirrored]], axis=-1)
+        return Factor(self, scatter(self._all_places, entries, self.rest_start + self.coupled**2))
+
+
+def _inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
+    """The inverse of each lower factor; NaN for a matrix that is not positive definite."""
+    side = matrices.shape[-1]
+    if side == 1:
+        return matrices**-0.5
+    if side == 2:  # LAPACK's overhead for each matrix would be most of the work
+        out = np.zeros_like(matrices)
+        slope = matrices[..., 1, 0] / matrices[..., 0, 0]
+        out[..., 0, 0] = matrices[..., 0, 0] ** -0.5
+        out[..., 1, 1] = (matrices[..., 1, 1] - slope * matrices[..., 1, 0]) ** -0.5
+        out[..., 1, 0] = -slope * out[..., 1, 1]
+        return out
+    if matrices.ndim == 2:
+        factor, failed = lapack.dpotrf(matrices, lower=1)
+        return np.full_like(matrices, np.nan) if failed else lapack.dtrtri(factor, lower=1)[0]
+    return _inverse(_cholesky(matrices))
+
+
+def _times(matrix: Any, vector: np.ndarray) -> np.ndarray:
+    if sparse.issparse(matrix):
+        return matrix @ vector
+    if matrix.shape[-1] == 1:
+        return matrix[..., 0] * vector
+    return np.matvec(matrix, vector)
+
+
+def _transposed(matrix: Any) -> Any:
+    return matrix.T if sparse.issparse(matrix) else matrix.mT
+
+
+class Factor:
+    """H = LL', with L = [[blocks, 0], [cross', rest]]; the diagonal parts are held inverted."""
+
+    def __init__(self, layout: Layout, entries: np.ndarray) -> None:
+        self.layout = layout
+        batch, side, coupled = entries.shape[:-1], layout.side, layout.coupled
+        split = layout.padded * side
+        self.blocks = _inverse_cholesky(
+            entries[..., :split].reshape(*batch, -1, side, side) + np.eye(side)
+        )
+        self.half_log_determinant = -np.log(self.blocks.diagonal(0, -2, -1)).sum(axis=(-2, -1))
+        if not coupled:
+            return
+        values = entries[..., split : layout.rest_start]
+        if layout.is_dense:
+            cross = np.zeros((*batch, layout.padded * coupled))
+            cross[..., layout.cross_cells] = values
+            cross = cross.reshape(*batch, -1, side, coupled)
+            cross = self.blocks * cross if side == 1 else self.blocks @ cross
+            self.cross: Any = cross.reshape(*batch, -1, coupled)
+            taken = self.cross.mT @ self.cross
+        else:
+            places = np.divmod(layout.cross_cells, coupled)
+            self.cross = self._sparse_blocks @ sparse.csr_array((values, places), (layout.padded, coupled))
+            taken = (self.cross.T @ self.cross).toarray()
+        rest = entries[..., layout.rest_start :].reshape(*batch, coupled, coupled) - taken
+        self.rest = _inverse_cholesky(rest + np.eye(coupled))
+        self.half_log_determinant -= np.log(self.rest.diagonal(0, -2, -1)).sum(axis=-1)
+
+    @cached_property
+    def _sparse_blocks(self) -> Any:
+        groups = np.arange(self.layout.groups + 1)
+        return sparse.bsr_array((self.blocks, groups[:-1], groups)).tocsr()
+
+    def _seated(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        layout = self.layout
+        seated = np.zeros((*vector.shape[:-1], layout.padded + layout.coupled))
+        seated[..., layout.seats] = vector
+        return seated[..., : layout.padded], seated[..., layout.padded :]
+
+    def _by_block(self, blocks: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        product = _times(blocks, vector.reshape(*vector.shape[:-1], -1, self.layout.side))
+        return product.reshape(*product.shape[:-2], -1)
+
+    def whiten(self, gradient: np.ndarray) -> np.ndarray:
+        """L⁻¹ gradient."""
+        top, bottom = self._seated(gradient)
+        top = self._by_block(self.blocks, top)
+        if self.layout.coupled:
+            bottom = _times(self.rest, bottom - _times(_transposed(self.cross), top))
+            top = np.concatenate([top, bottom], axis=-1)
+        return top[..., self.layout.seats]
+
+    def colour(self, noise: np.ndarray) -> np.ndarray:
+        """L'⁻¹ noise, which has covariance H⁻¹ if the noise is standard."""
+        top, bottom = self._seated(noise)
+        if not self.layout.coupled:
+            return self._by_block(self.blocks.mT, top)[..., self.layout.seats]
+        bottom = _times(self.rest.mT, bottom)
+        top = self._by_block(self.blocks.mT, top - _times(self.cross, bottom))
+        return np.concatenate([top, bottom], axis=-1)[..., self.layout.seats]
+
+    def solve(self, gradient: np.ndarray) -> np.ndarray:
+        return self.colour(self.whiten(gradient))
+
+    def covariances(self) -> list[np.ndarray]:
+        """H⁻¹ at each pair's entries."""
+        layout = self.layout
+        side, coupled = layout.side, layout.coupled
+        own = self.blocks.mT @ self.blocks if side > 1 else self.blocks**2
+        cross, rest = np.empty(len(layout.cross_cells)), np.empty(0)
+        if coupled:
+            rest = self.rest.T @ self.rest
+            step = max(_CELLS_AT_A_TIME // (side * coupled), 1)
+            for start in range(0, layout.groups, step):
+                part = self.cross[start * side : (start + step) * side]
+                blocks = self.blocks[start : start + step].mT
+                spread = blocks @ (part @ rest).reshape(-1, side, coupled)
+                part = part.toarray() if sparse.issparse(part) else part
+                own[start : start + step] += spread @ (blocks @ part.reshape(-1, side, coupled)).mT
+                first = start * side * coupled
+                inside = slice(*np.searchsorted(layout.cross_cells, [first, first + spread.size]))
+                cross[inside] = -spread.ravel()[layout.cross_cells[inside] - first]
+        entries = np.concatenate([own.ravel(), cross, rest.ravel()])
+        return np.split(entries[layout.places], layout.ends[:-1])

@@ -1,0 +1,138 @@
+"""Profiles: the objective along one row, with everything else at its best."""
+
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from bayesfit.compiler.rows import Rows
+from bayesfit.inference.climb import bfgs
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective
+from bayesfit.inference.reading import Reading, limit_of
+
+_OPEN_LOG_MOVE = 25.0
+
+
+@dataclass
+class _Walk:
+    """Points `centre + basis @ (t * ahead + v)`, with `v` at right angles to `ahead`."""
+
+    objective: Objective
+    top: float
+    centre: np.ndarray
+    basis: np.ndarray
+    ahead: np.ndarray
+    movable: np.ndarray
+    bend: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.across = np.diag(self.movable * 1.0)
+        along = self.ahead * self.movable
+        if along.any():
+            self.across -= np.outer(along, along) / (along @ along)
+        self.inverse, self.bend, self.reached = self.across.copy(), np.zeros_like(self.ahead), 0.0
+        self.x = self.centre
+
+    def _gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = self.objective.gradient(self.centre + self.basis @ u)
+        return value, slope @ self.basis
+
+    def visit(self, t: float, tolerance: float = 1e-6) -> tuple[float, float]:
+        """The root of twice the fall from the top, and its slope in `t`."""
+        growth = min(t / self.reached, 2.0) if self.reached else 0.0
+        for guess in (growth, 0.0):
+            start = t * self.ahead + guess * self.bend
+            u, value, gradient = bfgs(self._gradient, start, self.inverse, tolerance)
+            if np.isfinite(value):
+                self.bend, self.reached = u - t * self.ahead, t
+                self.x = self.centre + self.basis @ u
+                root = np.sqrt(max(2 * (self.top - value), 0.0))
+                return root, -(gradient @ self.ahead) / max(root, 1e-9)
+        return np.inf, np.nan
+
+    def has_left(self) -> bool:
+        return bool(np.abs(self.basis @ (self.reached * self.ahead))[self.objective.bounded].max(initial=0) > _OPEN_LOG_MOVE or self.reached > 1e7)
+
+    def find(self, wanted: float, t: float) -> np.ndarray | None:
+        """The point at which the root is `wanted`; None if it never falls that far."""
+        low, high = 0.0, np.inf
+        longest = 4 / max(np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300)
+        t = min(t, longest)
+        for _ in range(80):
+            root, slope = self.visit(t)
+            step = (wanted - root) / slope if slope > 1e-12 else np.nan
+            if abs(wanted - root) < 1e-3 and abs(step) < 0.01 * t:
+                return self.x + self.basis @ (step * self.ahead)
+            low, high = (t, high) if root < wanted else (low, t)
+            if root < wanted and self.has_left():
+                return None
+            if high - low < 1e-8 * (1 + low):
+                break
+            farthest = min(high, 4 * t, t + longest)
+            t = t + step if low < t + step < farthest else farthest if high == np.inf else (low + high) / 2
+        return self.x
+
+
+class Profiler:
+    def __init__(self, objective: Objective, rows: Rows, mode: Mode, reading: Reading) -> None:
+        self.objective, self.rows, self.mode, self.reading = objective, rows, mode, reading
+        assert mode.basis is not None
+        size = len(mode.x)
+        edges = np.eye(size)[:, np.flatnonzero(mode.edge)] if mode.edge is not None else None
+        level = mode.level if mode.runaway is not None or mode.edge is not None else None
+        free = np.hstack([part for part in (mode.basis, edges, level) if part is not None])
+        self.basis = free if mode.rough is None else np.hstack([free, mode.rough])
+        self.movable = np.arange(self.basis.shape[1]) < (free.shape[1] if mode.walls else np.inf)
+        same = self.basis.shape == mode.basis.shape
+        self.slopes = reading.slopes if same else rows.slopes(mode.inside, self.basis, mode.choice)
+
+    def _value(self, row: int, x: np.ndarray) -> np.ndarray:
+        return self.rows(x, self.mode.choice)[..., row]
+
+    def _walk(self, slope: np.ndarray, side: int) -> _Walk | None:
+        length = np.linalg.norm(slope)
+        if not 0 < length < np.inf:
+            return None
+        mode = self.mode
+        return _Walk(self.objective, mode.value, mode.inside, self.basis, side * slope / length, self.movable)
+
+    def end(self, row: int, side: int, root: float) -> float:
+        """The row's value, below (-1) or above (1), where twice the fall is `root` squared."""
+        estimate = float(self.reading.estimates[row])
+        if self.reading.heading[row] == side:
+            return estimate
+        slope, point = self.slopes[row], None
+        for _ in range(4):
+            if (walk := self._walk(slope, side)) is None:
+                return estimate if point is None else float(self._value(row, point))
+            point = walk.find(root, root)
+            if point is None:
+                far = self.mode.inside + np.outer([1, 2, 3], walk.x - self.mode.inside)
+                values = self._value(row, far)
+                return float(limit_of(values[:, None])[0] if np.ptp(values) else values[0])
+            # A row that is no function of one linear combination turns as it goes: follow it.
+            if self.rows.is_coordinate[row]:
+                break
+            slope = self.rows.slopes(point, self.basis, self.mode.choice)[row]
+            if not 1e-6 < 1 - side * slope @ walk.ahead / np.linalg.norm(slope) < 1:
+                break
+        assert point is not None
+        value = float(self._value(row, point))
+        return max(value, estimate) if side > 0 else min(value, estimate)
+
+    def curve(self, row: int, root: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row's values and the objective, out to about `root` on each side."""
+        found = [(float(self.reading.estimates[row]), self.mode.value)]
+        for side in (-1, 1):
+            if (walk := self._walk(self.slopes[row], side)) is None:
+                continue
+            outward = self.reading.heading[row] == side
+            end = None if outward else walk.find(root, root)
+            far = 5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
+            walk = self._walk(self.slopes[row], side)
+            assert walk is not None
+            for t in np.linspace(0, far, count // 2 + 1)[1:]:
+                if np.isfinite(fall := walk.visit(t, 1e-4)[0]):
+                    found.append((float(self._value(row, walk.x)), self.mode.value - fall**2 / 2))
+        values, heights = np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T
+        return values, heights

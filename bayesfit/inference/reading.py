@@ -1,0 +1,92 @@
+"""What a mode says about each reported row: a value with an error, a limit, or nothing."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfit.compiler.rows import Rows
+from bayesfit.inference.marginal import make_objective
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.separation import examine
+
+
+@dataclass(frozen=True, eq=False)
+class Reading:
+    """One entry for each row.
+
+    `heading` is the sign of a row's approach to its limit, and 0 for the rest. Rows that are
+    `unidentified` or `moot` have no value; a moot one lost its meaning when another reached a
+    limit. `rough` rows have a value, but no curvature.
+    """
+
+    estimates: np.ndarray
+    errors: np.ndarray
+    slopes: np.ndarray
+    heading: np.ndarray
+    unidentified: np.ndarray
+    moot: np.ndarray
+    rough: np.ndarray
+
+    @property
+    def ordinary(self) -> np.ndarray:
+        return np.isfinite(self.errors)
+
+
+def limit_of(values: np.ndarray) -> np.ndarray:
+    """Where each column is going, from three points evenly spaced on its way."""
+    first, second = np.abs(np.diff(values, axis=0))
+    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first)
+    vanishes = np.abs(values[2]) < 1e-3 * np.abs(values[1])
+    return np.where(diverges, np.copysign(np.inf, values[1] - values[0]), np.where(vanishes, 0.0, values[2]))
+
+
+def read(rows: Rows, mode: Mode) -> Reading:
+    x, choice = mode.x, mode.choice
+    estimates = rows(x, choice)
+    none = np.zeros(len(estimates), dtype=bool)
+    heading, unidentified, moot = np.zeros(len(estimates)), none, none
+    if mode.basis is None:
+        return Reading(estimates, estimates * np.nan, np.zeros((len(none), 0)), heading, none, none, none)
+    slopes = rows.slopes(x, mode.basis, choice)
+    errors = np.linalg.norm(slopes, axis=1)
+    noise = 1e-4 * errors + 1e-11 * np.abs(estimates)
+
+    def depends(directions: np.ndarray | None, at: np.ndarray = x) -> np.ndarray:
+        if directions is None:
+            return none
+        return np.abs(rows.slopes(at, directions, choice)).max(axis=1, initial=0) > noise / 10
+
+    if mode.edge is not None:
+        limits = rows(x + 2000 * mode.edge, choice)
+        limits = np.where(np.isnan(limits), estimates, limits)
+        change = limits - rows(mode.inside, choice)
+        heading = np.where(np.abs(change) > 1e4 * errors, np.sign(change), 0.0)
+        heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
+        estimates = limits
+    loose = depends(mode.level) & (heading == 0)
+    if mode.runaway is not None:
+        path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
+        approach = path[1] - rows(x - mode.runaway, choice)
+        moving = (np.abs(approach) > 30 * noise) & (heading == 0)
+        limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), limit_of(path), path[2])
+        moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
+        unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))
+        moving &= ~unforced
+        heading = np.where(moving, np.sign(approach), heading)
+        estimates = np.where(moving, limits, estimates)
+        loose = (loose | unforced) & ~moving
+        moot = loose & ~depends(null)
+    elif mode.level is not None and mode.edge is not None:
+        moot = loose & ~depends(_still_level(rows, mode))
+    unidentified = loose & ~moot
+    rough = depends(mode.rough) | depends(np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None) & (errors == 0)
+    errors = np.where(loose | rough | (heading != 0) | (rows.kinds == "choice"), np.nan, errors)
+    return Reading(np.where(loose, np.nan, estimates), errors, slopes, heading, unidentified, moot, rough & ~loose)
+
+
+def _still_level(rows: Rows, mode: Mode) -> np.ndarray:
+    """The level directions that remain level just inside the edge."""
+    assert mode.level is not None
+    objective = make_objective(rows.density, "mle", mode.choice)
+    changes = objective.values(mode.inside + mode.level.T) - objective.value(mode.inside)
+    return mode.level[:, np.abs(changes) < 1e-6]

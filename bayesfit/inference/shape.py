@@ -1,0 +1,74 @@
+"""Probes of the objective's shape around a point, which trust values and not derivatives."""
+
+import numpy as np
+
+from bayesfit.inference.objective import Objective
+
+
+def is_quadratic(objective: Objective, x: np.ndarray, value: float, directions: np.ndarray) -> np.ndarray:
+    """For each direction of unit curvature, whether the objective falls as that curvature says."""
+    agrees = np.zeros(directions.shape[1], dtype=bool)
+    for length in (0.03, 0.001, 0.3):
+        if (doubtful := np.flatnonzero(~agrees)).size:
+            moves = length * directions[:, doubtful].T
+            falls = value - objective.values(x + np.concatenate([moves, -moves])).reshape(2, -1)
+            ratio = falls.mean(axis=0) / (length**2 / 2)
+            agrees[doubtful] = (falls > 0).all(axis=0) & (ratio > 0.6) & (ratio < 1.6)
+    return agrees
+
+
+def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndarray) -> bool:
+    """One irregular direction spoils any blend of them all, so two blends settle it."""
+    blends = np.random.default_rng(0).uniform(0.5, 1, (basis.shape[1], 2))
+    blends[::2, 1] *= -1
+    blends /= np.maximum(np.linalg.norm(blends, axis=0), 1e-300)
+    return not basis.size or bool(is_quadratic(objective, x, value, basis @ blends).all())
+
+
+def reaches(objective: Objective, x: np.ndarray, value: float) -> np.ndarray:
+    """How far each coordinate can move alone before the objective falls by about a half.
+
+    It takes the nearer side, unless that is a wall. With no fall on either side it is 1.
+    """
+    size = len(x)
+    sides = np.concatenate([np.eye(size), -np.eye(size)])
+    low, high = np.full(2 * size, -30.0), np.where(np.tile(objective.bounded, 2), 2.0, 30.0)
+    falls = np.zeros(2 * size)
+    for _ in range(9):
+        middle = (low + high) / 2
+        fall = value - objective.values(x + sides * 10.0 ** middle[:, None])
+        beyond = fall > 0.5
+        low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
+        falls = np.where(beyond, fall, falls)
+    lengths = np.where(falls > 0, 10.0**high, np.inf).reshape(2, size)
+    open_ground = np.where(np.isfinite(falls).reshape(2, size), lengths, np.inf).min(axis=0)
+    found = np.where(np.isfinite(open_ground), open_ground, np.where(np.isinf(lengths), 0, lengths).max(axis=0))
+    found = np.where(found > 0, found, 1.0)
+    return np.where(objective.bounded, np.minimum(found, 3.0), found)
+
+
+def secant_basis(objective: Objective, x: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """Whitens by the change of the gradient over a standard error or two, which kinks do not upset.
+
+    Returns that basis, and any directions in which nothing changes.
+    """
+    null = axes[:, :0]
+    for attempt in range(3 if axes.shape[1] else 0):
+        ends = [[objective.gradient(x + side * axis) for axis in axes.T] for side in (1.5, -1.5)]
+        if not all(np.isfinite(value) for side in ends for value, _ in side):
+            break
+        matrix = np.array([b[1] - a[1] for a, b in zip(*ends, strict=True)]) @ axes / 3
+        matrix = (matrix + matrix.T) / 2
+        if attempt == 0:  # a step in the likelihood has no slope, though `axes` has felt it
+            matrix += np.diag(np.abs(np.diag(matrix)) < 1e-3)
+        eigenvalues, vectors = np.linalg.eigh(matrix)
+        directions = axes @ vectors
+        if attempt == 0:
+            flat = np.abs(eigenvalues) < 1e-10
+            centre = objective.value(x)
+            flat &= np.abs(objective.values(x + directions.T) - centre) < 1e-8
+            null, directions, eigenvalues = directions[:, flat], directions[:, ~flat], eigenvalues[~flat]
+        elif eigenvalues.min() < 1e-3:
+            break
+        axes = directions / np.sqrt(np.maximum(np.abs(eigenvalues), 0.01))
+    return axes, null

@@ -1,0 +1,147 @@
+"""From a bound model to its three answers."""
+
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+import numpy as np
+
+from bayesfit.compiler.prior import Target
+from bayesfit.errors import BayesfitError, DataError, listing
+from bayesfit.inference.conflict import prior_conflicts
+from bayesfit.inference.estimate import Estimate, estimate, no_estimate
+from bayesfit.inference.findings import METHOD_NAMES, Finding
+from bayesfit.inference.locate import locate
+from bayesfit.inference.search import Search, Start, search
+from bayesfit.results.point import PointEstimate
+from bayesfit.results.pointwise import pointwise_loglik
+from bayesfit.results.posterior import Posterior
+from bayesfit.results.problem import Problem
+from bayesfit.sampling.sample import Sample, Settings, sample
+
+Answers = dict[str, PointEstimate | Posterior]
+_NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError, RuntimeError, MemoryError)
+
+
+def solve(
+    problem: Problem, methods: Sequence[str], start: Mapping[str, Any], settings: Settings
+) -> tuple[Answers, tuple[Finding, ...]]:
+    solver = _Solver(problem, start)
+    # The MAP goes first: its prior steadies the search, and its mode then starts the others.
+    points = {method: solver.point(method) for method in ("map", "mle") if method in methods}
+    answers: Answers = {m: PointEstimate(m, problem, points[m]) for m in ("mle", "map") if m in points}  # type: ignore[arg-type]
+    findings = [*_dropped_rows(problem), *(f for m in answers for f in points[m].findings)]
+    if "posterior" in methods:
+        drawn = solver.posterior(settings)
+        answers["posterior"] = Posterior(problem, drawn)
+        findings += drawn.findings
+    if "mle" in points:
+        findings += prior_conflicts(problem.density, points["mle"], problem.level)
+    return answers, tuple(findings)
+
+
+class _Solver:
+    def __init__(self, problem: Problem, start: Mapping[str, Any]) -> None:
+        self.problem, self.density = problem, problem.density
+        effects = {name for q in problem.effect_rows.quantities for name in (q.name, *q.rows)} if start else set()
+        given = {name: value for name, value in start.items() if name not in effects}
+        self.start = Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
+        self.searches: dict[Target, Search] = {}
+        self.estimates: dict[Target, Estimate] = {}
+        self.priors_are_flat = all(
+            p.law.name in ("Flat", "HalfFlat", "Uniform") and not p.law.unknowns
+            for p in self.density.prior.parameters
+        )
+
+    def search(self, target: Target) -> Search:
+        if target not in self.searches:
+            earlier = self.searches.get("map") or self.searches.get("mle")
+            found = search(self.density, target, self.start, earlier)
+            if found.best.value == -np.inf:
+                raise _impossible(self.problem, self.start)
+            self.searches[target] = found
+        return self.searches[target]
+
+    def _guarded[T](self, method: str, work: Callable[[], T], failed: Callable[[Finding], T]) -> T:
+        """One answer's failure must not cost the others."""
+        try:
+            return work()
+        except _NUMERICAL_FAILURES as error:
+            message = (
+                f"The {METHOD_NAMES[method]} could not be computed ({type(error).__name__}: {error}). "
+                "Give `start` values, or simplify the model."
+            )
+            return failed(Finding("not_converged", method, self.problem.rows.names, message))
+
+    def point(self, method: Literal["mle", "map"] | str) -> Estimate:
+        rows = self.problem.rows
+        if self.density.tangled:
+            return no_estimate(rows, self._no_marginal(method))
+        target: Target = "map" if method == "map" and not self.priors_are_flat else "mle"
+        if target not in self.estimates:
+            self.estimates[target] = self._guarded(
+                method,
+                lambda: estimate(rows, target, self.search(target), self.problem.level),
+                lambda finding: no_estimate(rows, finding),
+            )
+        found = self.estimates[target]
+        if target == method:
+            return found
+        renamed = [
+            replace(f, method=method, message=f"With flat priors the MAP is the MLE. {f.message}")
+            for f in found.findings
+        ]
+        return replace(found, findings=tuple(renamed))
+
+    def posterior(self, settings: Settings) -> Sample:
+        return self._guarded(
+            "posterior",
+            lambda: sample(self.problem.all_rows, self.search("posterior"), settings),
+            lambda finding: Sample(None, "none", (finding,)),
+        )
+
+    def _no_marginal(self, method: str) -> Finding:
+        tangled = {parameter.name for parameter in self.density.tangled}
+        quantities = self.problem.effect_rows.quantities
+        names = [q.name for q in quantities if q.value.unknowns & tangled]
+        laws = {p.law.name for p in self.density.tangled if p.role == "other effect"}
+        cause = (
+            f"follow {listing(sorted(laws))}, and only Normal effects can be integrated out"
+            if laws
+            else "are not used row by row, so they cannot be integrated out"
+        )
+        return Finding(
+            "no_marginal",
+            method,
+            self.problem.rows.names,
+            f"There is no {METHOD_NAMES[method]}: the group effects {listing(names)} {cause}, and "
+            "their joint mode would be wrong. Use the posterior, or Normal effects.",
+        )
+
+
+def _dropped_rows(problem: Problem) -> Iterator[Finding]:
+    for loss in problem.bound.scope.rows.dropped:
+        yield Finding(
+            "rows_dropped",
+            None,
+            loss.columns,
+            f"{loss.count:,} of {loss.of:,} rows were left out for missing values in "
+            f"{listing(loss.columns)}. Fill them in if they are not missing at random.",
+        )
+
+
+def _impossible(problem: Problem, start: Start) -> BayesfitError:
+    """Names the first row that no value which was tried could explain."""
+    density, place = problem.density, ""
+    choices = np.arange(len(density.prior.combinations))[:200]
+    parameters = density.parameters(np.tile(start.x, (len(choices), 1)), choices)
+    for line in problem.bound.observed:
+        assert line.value is not None
+        never = ~np.isfinite(pointwise_loglik(line, parameters, len(choices))).any(axis=0)
+        if never.any() and not place:
+            row = problem.bound.scope.rows.place(line.value.columns, int(never.argmax()))
+            place = f" (first `{line.name}` in {row})"
+    return DataError(
+        f"the data is impossible under the model at every value that was tried{place}. Check that "
+        "each argument stays in its range, such as a probability from 0 to 1, or give `start` values"
+    )

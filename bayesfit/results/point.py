@@ -1,0 +1,146 @@
+"""The MLE or the MAP."""
+
+from collections.abc import Sequence
+from functools import cached_property
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfit.errors import NotComputedError, SpecError, listing, suggest
+from bayesfit.inference.estimate import COLUMNS, Estimate
+from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.inference.kinks import smooth_near
+from bayesfit.inference.marginal import Marginal, make_objective
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.profile import Profiler
+from bayesfit.inference.reading import read
+from bayesfit.results.problem import Problem
+
+
+
+def check_level(level: object) -> float:
+    if not isinstance(level, float | np.floating) or not 0 < level < 1:
+        raise SpecError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
+    return float(level)
+
+
+class PointEstimate:
+    def __init__(self, method: Literal["mle", "map"], problem: Problem, estimate: Estimate) -> None:
+        self.method, self.problem, self.estimate = method, problem, estimate
+
+    def __repr__(self) -> str:
+        return f"{METHOD_NAMES[self.method]}; intervals: {self.interval_method}\n{self.table!r}"
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """`estimate`, `se`, `lower` and `upper` for each row."""
+        return self.estimate.table.copy()
+
+    @property
+    def interval_method(self) -> str:
+        return self.estimate.interval_method
+
+    @property
+    def loglik(self) -> float:
+        """The log-likelihood with all its constants, and any group effects integrated out."""
+        return self.estimate.loglik
+
+    @property
+    def parameter_count(self) -> int:
+        """The number of free parameters that the data can tell apart."""
+        mode, prior = self.estimate.mode, self.problem.density.prior
+        count = prior.size + sum(parameter.size for parameter in prior.discrete)
+        if mode is not None and mode.level is not None and mode.runaway is None and mode.edge is None:
+            count -= mode.level.shape[1]
+        return count - (len(mode.zeros) if mode else 0)
+
+    @property
+    def aic(self) -> float:
+        return 2 * self.parameter_count - 2 * self.loglik
+
+    @property
+    def bic(self) -> float:
+        return float(np.log(self.problem.count) * self.parameter_count - 2 * self.loglik)
+
+    @property
+    def mode(self) -> Mode:
+        if self.estimate.mode is None:
+            reasons = " ".join(finding.message for finding in self.estimate.findings)
+            raise NotComputedError(f"this fit has no {METHOD_NAMES[self.method]}. {reasons}")
+        return self.estimate.mode
+
+    def effects_at(self, x: np.ndarray) -> np.ndarray:
+        """The standardized effects' conditional mode at the point `x`."""
+        density = self.problem.density
+        if not density.effects:
+            return np.zeros(0)
+        objective = Marginal(density, "mle", self.mode.choice)
+        with np.errstate(all="ignore"):
+            found = objective.conditional(objective.forward(x)[1])
+        return np.full(density.effect_count, np.nan) if found is None else found.z
+
+    @cached_property
+    def effects(self) -> pd.DataFrame:
+        """Each group effect's conditional mode and standard deviation, given the estimates."""
+        rows, density = self.problem.effect_rows, self.problem.density
+        table = pd.DataFrame(np.nan, index=pd.Index(rows.names, dtype="str"), columns=list(COLUMNS))
+        if self.estimate.mode is None or not density.effects:
+            return table
+        x, choice = self.mode.x, self.mode.choice
+        objective = Marginal(density, "mle", choice)
+        with np.errstate(all="ignore"):
+            found = objective.conditional(objective.forward(x)[1])
+            if found is None:
+                return table
+            centre = rows(x, choice, found.z)
+            variances = np.zeros(len(centre))
+            for noise in found.factor.layout.noise_basis():
+                moves = 1e-4 * np.array([found.factor.colour(each) for each in noise])
+                points = np.broadcast_to(x, (len(moves), len(x)))
+                changes = rows(points, choice, found.z + moves) - rows(points, choice, found.z - moves)
+                variances += ((changes / 2e-4) ** 2).sum(axis=0)
+        errors = np.sqrt(variances)
+        reach = special.ndtri((1 + self.problem.level) / 2) * errors
+        table[:] = np.column_stack([centre, errors, centre - reach, centre + reach])
+        return table
+
+    @cached_property
+    def _profiler(self) -> Profiler:
+        mode, rows = self.mode, self.problem.rows
+        if mode.basis is None:
+            raise NotComputedError("this model is too large to profile; use the posterior")
+        with np.errstate(all="ignore"):
+            objective = smooth_near(make_objective(rows.density, self.method, mode.choice), mode)
+            return Profiler(objective, rows, mode, read(rows, mode))
+
+    def _position(self, name: str) -> int:
+        names = self.problem.rows.names
+        if name not in names:
+            raise SpecError(f"there is no row `{name}`; {suggest(str(name), names, f'the rows are {listing(names)}')}")
+        return names.index(name)
+
+    def profile(self, rows: str | Sequence[str] | None = None, level: float | None = None) -> pd.DataFrame:
+        """Profile intervals at the usual chi-square cutoff, as R's `confint` gives them."""
+        every = self.problem.rows
+        names = [rows] if isinstance(rows, str) else list(every.names if rows is None else rows)
+        root = special.ndtri((1 + check_level(self.problem.level if level is None else level)) / 2)
+        positions = [self._position(name) for name in names]
+        table = self.estimate.table.iloc[positions][["estimate", "lower", "upper"]].copy()
+        with np.errstate(all="ignore"):
+            for i, row in enumerate(positions):
+                if every.kinds[row] != "choice" and not np.isnan(table.iat[i, 0]):
+                    table.iloc[i, 1:] = [self._profiler.end(row, side, root) for side in (-1, 1)]
+        return table
+
+    def profile_curve(self, row: str, points: int = 40) -> pd.Series:
+        """The profile log-likelihood (for the MAP, log posterior density), by the row's value."""
+        position, rows = self._position(row), self.problem.rows
+        with np.errstate(all="ignore"):
+            if rows.kinds[position] == "choice":
+                every = np.arange(len(self.estimate.by_choice))
+                candidates = rows(np.tile(self.mode.x, (len(every), 1)), every)[:, position]
+                return pd.Series(self.estimate.by_choice, name=row).groupby(candidates, sort=False).max()
+            values, heights = self._profiler.curve(position, 3.6, points)
+        return pd.Series(heights, index=values, name=row)

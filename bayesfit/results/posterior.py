@@ -1,0 +1,154 @@
+"""The posterior: its draws, and ArviZ's summary of them."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from bayesfit.compiler.model import dimensions, variable_name
+from bayesfit.errors import NotComputedError
+from bayesfit.results.problem import Problem
+from bayesfit.sampling.chains import Chains, arviz, diagnose
+from bayesfit.sampling.sample import Sample, row_draws
+
+if TYPE_CHECKING:
+    from xarray import DataTree
+
+COLUMNS = ("mean", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse_mean")
+
+
+class Posterior:
+    def __init__(self, problem: Problem, sample: Sample) -> None:
+        self.problem, self.sample = problem, sample
+
+    def __repr__(self) -> str:
+        return f"posterior, by {self.sampler}\n{self.table!r}"
+
+    @property
+    def sampler(self) -> str:
+        return self.sample.sampler
+
+    @property
+    def chains(self) -> Chains:
+        if self.sample.chains is None:
+            reasons = " ".join(finding.message for finding in self.sample.findings)
+            raise NotComputedError(f"this fit has no posterior draws. {reasons}")
+        return self.sample.chains
+
+    @property
+    def divergences(self) -> int:
+        stats = {} if self.sample.chains is None else self.sample.chains.stats
+        return int(np.sum(stats.get("diverging", 0)))
+
+    @cached_property
+    def _row_draws(self) -> np.ndarray:
+        with np.errstate(all="ignore"):
+            return row_draws(self.problem.all_rows, self.chains)
+
+    def draws(self, row: str) -> np.ndarray:
+        """One row's draws, by chain and draw."""
+        return self._row_draws[self.problem.all_rows.names.index(row)]
+
+    def parameters(self, count: int | None = None) -> dict[str, np.ndarray]:
+        """The PyMC model's free variables at `count` evenly spaced draws, or at all of them."""
+        x, choice, z = self.chains.flat()
+        kept = np.linspace(0, len(x) - 1, min(count or len(x), len(x))).astype(int)
+        return self.problem.density.parameters(x[kept], choice[kept], z[kept])
+
+    def summary(self, count: int | None = None) -> pd.DataFrame:
+        """The table's first `count` rows, which spares the work for thousands of effects."""
+        names = self.problem.all_rows.names[:count]
+        table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=list(COLUMNS))
+        if self.sample.chains is None or not names:
+            return table
+        draws = self._row_draws[:count]
+        assert self.sample.ess is not None
+        assert self.sample.r_hat is not None
+        ess, r_hat = self.sample.ess[:count].copy(), self.sample.r_hat[:count].copy()
+        pooled = draws.reshape(len(draws), -1)
+        with np.errstate(all="ignore"):
+            finite = np.isfinite(pooled).all(axis=1)
+            ess[late], r_hat[late] = diagnose(draws[late := np.isnan(ess) & finite])
+            tails, errors = ess.copy(), np.where(finite, 0.0, np.nan)
+            if (varying := finite & (np.ptp(pooled, axis=1) > 0)).any():
+                tails[varying] = arviz().ess(draws[varying], method="tail", prob=0.05)
+                errors[varying] = arviz().mcse(draws[varying])
+            ends = arviz().eti(pooled, self.problem.level).T
+            moments = self._exact_moments(count) or (pooled.mean(axis=1), pooled.std(axis=1, ddof=1))
+        table[:] = np.column_stack([*moments, *ends, ess, tails, r_hat, errors])
+        return table
+
+    @cached_property
+    def _table(self) -> pd.DataFrame:
+        return self.summary()
+
+    @property
+    def table(self) -> pd.DataFrame:
+        """ArviZ's summary of every row, unrounded, with an equal-tailed interval."""
+        return self._table.copy()
+
+    @cached_property
+    def _combinations(self) -> tuple[np.ndarray, np.ndarray]:
+        """Each combination of the discrete parameters: its probability, and the rows' values."""
+        shares = self.chains.stats.get("choice_shares", np.ones((1, 1, 1))).sum(axis=(0, 1))
+        every = np.arange(len(shares))
+        with np.errstate(all="ignore"):
+            values = self.problem.all_rows(np.tile(self.chains.x[0, 0], (len(every), 1)), every)
+        return shares / shares.sum(), values
+
+    def _exact_moments(self, count: int | None) -> tuple[np.ndarray, np.ndarray] | None:
+        if self.problem.density.size or self.problem.density.effects:
+            return None
+        shares, values = self._combinations
+        mean = shares @ values
+        return mean[:count], np.sqrt(shares @ (values - mean) ** 2)[:count]
+
+    @cached_property
+    def probabilities(self) -> dict[str, pd.Series]:
+        """For each discrete parameter, the probability of each candidate."""
+        rows, found = self.problem.all_rows, {}
+        for quantity in rows.quantities:
+            for row in quantity.rows if quantity.kind == "choice" else ():
+                shares, values = self._combinations
+                own = values[:, rows.names.index(row)]
+                totals = [shares[own == candidate].sum() for candidate in quantity.candidates]
+                found[row] = pd.Series(totals, index=pd.Index(quantity.candidates, name=row), name="probability")
+        return found
+
+    @cached_property
+    def idata(self) -> "DataTree":
+        """The draws as ArviZ's `DataTree`. A `/` in a name is written as a division slash."""
+        from xarray import Dataset, DataTree
+
+        chains, rows = self.chains, self.problem.all_rows
+        shape, sampled = chains.choice.shape, ("chain", "draw")
+        variables: dict[str, Any] = {}
+        coords: dict[str, Any] = {name: np.arange(n) for name, n in zip(sampled, shape, strict=True)}
+        places = dict(coords)
+        with np.errstate(all="ignore"):
+            arrays = rows.arrays(*chains.flat())
+        for quantity, array in zip(rows.quantities, arrays, strict=True):
+            array = np.array(array).reshape(*shape, *quantity.value.shape)
+            for position, name in enumerate(quantity.names):
+                variables[_not_a_dimension(name)] = (sampled, array[..., position])
+            if not quantity.names:
+                axes = dimensions(quantity.name, quantity.value)
+                coords |= {axis: np.array(labels) for axis, labels in axes.items()}
+                variables[_not_a_dimension(quantity.name)] = ((*sampled, *axes), array)
+        stats = {name: (sampled, v) for name, v in chains.stats.items() if v.shape == shape}
+        observed = {
+            variable_name(line.name): ([variable_name(f"{line.name}_dim_{i}") for i in range(line.data.ndim)], line.data)
+            for line in self.problem.bound.observed
+        }
+        facts = {"inference_library": "bayesfit", "sampler": self.sampler, "sample_dims": list(sampled)}
+        groups = {
+            "posterior": Dataset(variables, coords, facts),
+            "sample_stats": Dataset(stats, places, facts),
+            "observed_data": Dataset(observed),
+        }
+        return DataTree.from_dict(groups)
+
+
+def _not_a_dimension(name: str) -> str:
+    return variable_name(name) + "_" * (name in ("chain", "draw"))

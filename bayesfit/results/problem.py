@@ -1,0 +1,38 @@
+"""A model joined to its data: what all of a fit's answers share."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+from bayesfit.binding.bound import Bound
+from bayesfit.compiler.density import Density
+from bayesfit.compiler.rows import Rows
+
+
+@dataclass(frozen=True, eq=False)
+class Problem:
+    bound: Bound
+    level: float = 0.95
+
+    @cached_property
+    def density(self) -> Density:
+        return Density(self.bound)
+
+    @cached_property
+    def rows(self) -> Rows:
+        """The rows of the MLE's and the MAP's tables."""
+        return Rows(self.density, [q for q in self.bound.quantities if q.kind != "effect"])
+
+    @cached_property
+    def effect_rows(self) -> Rows:
+        return Rows(self.density, [q for q in self.bound.quantities if q.kind == "effect"])
+
+    @cached_property
+    def all_rows(self) -> Rows:
+        """The rows of the posterior's table: `rows`, then `effect_rows`."""
+        effects = [q for q in self.bound.quantities if q.kind == "effect"]
+        return Rows(self.density, [*self.rows.quantities, *effects]) if effects else self.rows
+
+    @property
+    def count(self) -> float:
+        """The number of observations, with repeats."""
+        return sum(line.count for line in self.bound.observed)

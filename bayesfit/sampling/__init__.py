@@ -1,0 +1,1 @@
+"""Draws from the exact posterior, by the fastest sampler that can be trusted with it."""

@@ -1,0 +1,143 @@
+"""Independence Metropolis: the mode and its curvature pay for the posterior.
+
+Proposals do not depend on the chain's state, so they are evaluated thousands at a time. The method
+is exact, but only as good as the proposal's tails, so it is used only if the importance weights of
+a trial run show that they are wide enough.
+"""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import special
+
+from bayesfit.inference.mode import Mode
+from bayesfit.sampling.chains import CHAINS, Chains, arviz
+from bayesfit.sampling.progress import Progress
+from bayesfit.sampling.proposal import Proposal
+from bayesfit.sampling.target import Target
+
+_WORST_PARETO_K = 0.7
+_LEAST_EFFICIENCY = 0.06
+_MOST_PEAKS = 24
+_FREE = 40_000.0  # microseconds that nobody misses
+_PROPOSALS_AT_A_TIME = 20_000
+
+
+@dataclass(frozen=True, eq=False)
+class Trial:
+    """Proposals `u`, in units of the main mode's basis, with their log densities."""
+
+    proposal: Proposal
+    u: np.ndarray
+    values: np.ndarray
+    log_weights: np.ndarray
+
+    @property
+    def efficiency(self) -> float:
+        """The importance sample's effective size, as a share of its length."""
+        if not np.isfinite(self.log_weights).any():
+            return 0.0
+        weights = special.softmax(self.log_weights)
+        return float(1 / (weights @ weights) / len(weights))
+
+    @property
+    def is_safe(self) -> bool:
+        if self.efficiency < _LEAST_EFFICIENCY:
+            return False
+        # Weights with a low ceiling have no tail, and the fit of one would mean nothing.
+        if special.softmax(self.log_weights).max() * len(self.u) < 6:
+            return True
+        finite = self.log_weights[np.isfinite(self.log_weights)]
+        return bool(arviz().psislw(-finite)[1] < _WORST_PARETO_K)
+
+
+def log_mass(mode: Mode) -> float:
+    """Laplace's estimate of the posterior's mass near a mode."""
+    return mode.value + float(np.linalg.slogdet(full_basis(mode))[1])
+
+
+def full_basis(mode: Mode) -> np.ndarray:
+    assert mode.basis is not None
+    return np.hstack([part for part in (mode.basis, mode.rough, mode.level) if part is not None])
+
+
+class Metropolis:
+    name = "independence Metropolis"
+
+    def __init__(
+        self, target: Target, modes: Sequence[Mode], generator: np.random.Generator, progress: Progress
+    ) -> None:
+        self.target, self.generator, self.progress = target, generator, progress
+        self.centre, self.basis = modes[0].inside, full_basis(modes[0])
+        size, inverse = len(self.centre), np.linalg.inv(self.basis)
+        shares = special.softmax([log_mass(mode) for mode in modes])
+        peaks = [
+            (max(share, 0.01), inverse @ (mode.inside - self.centre), inverse @ full_basis(mode))
+            for share, mode in sorted(zip(shares, modes, strict=True), key=lambda pair: -pair[0])
+            if share > 1e-6
+        ]
+        self.trial = self._adapt(Proposal(peaks[:_MOST_PEAKS], max(25.0, 8.0 * size)))
+        self._unused: Trial | None = self.trial if len(self.trial.proposal.peaks) == len(peaks) and self._kept_first else None
+        picks = generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights)) if self.is_safe else []
+        self.state = (self.trial.u[picks], self.trial.values[picks], self.trial.log_weights[picks])
+
+    @property
+    def is_safe(self) -> bool:
+        return self.trial.is_safe
+
+    def points(self, u: np.ndarray) -> np.ndarray:
+        return self.centre + u @ self.basis.T
+
+    def _try(self, proposal: Proposal, count: int) -> Trial:
+        u = proposal.draw(count, self.generator)
+        step = int(np.clip(1e6 / self.target.cost, 64, _PROPOSALS_AT_A_TIME))
+        values = np.empty(count)
+        for start in range(0, count, step):
+            self.progress.update("Sampling", start, count)
+            values[start : start + step] = self.target.values(self.points(u[start : start + step]))
+        return Trial(proposal, u, values, values - proposal.log_density(u))
+
+    def _adapt(self, proposal: Proposal) -> Trial:
+        size, cost = len(self.centre), self.target.cost
+        count = CHAINS * int(np.clip(_FREE / 4 / cost, max(600, 10 * size), 4000) // CHAINS)
+        best = last = self._try(proposal, count)
+        self._kept_first = True
+        for attempt in range(6):
+            if best.is_safe and best.efficiency > (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)[attempt] * (0.7 if cost * count > _FREE else 1):
+                break
+            if last.efficiency == 0 or (attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY):
+                break
+            splits = 3 if attempt in (1, 3) and size <= 15 else 1
+            freedom = max(8.0, 3.0 * size) if attempt < 3 else max(4.0, size)
+            last = self._try(last.proposal.refitted(last.u, last.log_weights, splits, freedom), count if attempt < 1 else 2 * count)
+            if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
+                best, self._kept_first = last, False
+        return best
+
+    def draws_needed(self, ess: float) -> tuple[int, int]:
+        """Draws to keep in each chain, and proposals for each, to reach `ess` with some to spare."""
+        steps_each = 1.9 / self.trial.efficiency - 0.75
+        if self.target.cost * 4 * ess * steps_each < 2 * _FREE:
+            return int(ess), int(np.ceil(steps_each))
+        thinning = max(int(steps_each / 1.5), 1)
+        return int(1.3 * ess * steps_each / thinning / CHAINS), thinning
+
+    def run(self, draws: int, thinning: int = 1) -> Chains:
+        count = CHAINS * draws * thinning
+        parts = [self._unused] if self._unused is not None and len(self._unused.u) < count else []
+        self._unused = None
+        parts.append(self._try(self.trial.proposal, count - sum(len(part.u) for part in parts)))
+        u, values, logs = (
+            np.concatenate([state, *(getattr(part, name) for part in parts)])
+            for state, name in zip(self.state, ("u", "values", "log_weights"), strict=True)
+        )
+        thresholds = (logs[CHAINS:] + self.generator.standard_exponential(count)).tolist()
+        heights, current, visited = logs.tolist(), list(range(CHAINS)), []
+        for i, threshold in enumerate(thresholds):
+            if threshold > heights[current[i % CHAINS]]:
+                current[i % CHAINS] = i + CHAINS
+            visited.append(current[i % CHAINS])
+        self.state = (u[current], values[current], logs[current])
+        kept = np.reshape(visited, (-1, CHAINS)).T[:, thinning - 1 :: thinning]
+        return self.target.completed(self.points(u[kept]), {"lp": values[kept]}, self.generator)

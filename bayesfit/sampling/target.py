@@ -1,0 +1,91 @@
+"""The posterior of the continuous parameters, with choices summed and Normal effects integrated."""
+
+from functools import cached_property
+
+import numpy as np
+from scipy import special
+
+from bayesfit.compiler.density import Density
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective, in_parallel
+from bayesfit.sampling.chains import CHAINS, Chains
+from bayesfit.sampling.conditional import Conditionals
+
+
+class Target:
+    """With effects that are not exactly Normal, its values are only approximate: they guide a
+    sampler, which then corrects for the difference.
+    """
+
+    def __init__(self, density: Density, mode: Mode) -> None:
+        self.density, self.mode = density, mode
+        self.choices = range(len(density.prior.combinations))
+        self.is_exact = not density.effects or density.traits.gaussian_effects
+        self.cost = (density.cost * (6 if density.effects else 1) + 0.3) * len(self.choices)
+
+    def coefficients(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray]:
+        return self.density.prior.forward(x, choice, "posterior")
+
+    @cached_property
+    def conditionals(self) -> Conditionals:
+        return Conditionals(self.density, self.coefficients(self.mode.inside, self.mode.choice)[1])
+
+    def _given(self, points: np.ndarray, choice: int) -> np.ndarray:
+        if not self.density.effects:
+            return Objective(self.density, "posterior", choice).values(points)
+        conditionals = self.conditionals
+
+        def batch(x: np.ndarray) -> np.ndarray:
+            rest, c = self.coefficients(x, choice)
+            return rest + conditionals.log_marginals(c)
+
+        values = in_parallel(batch, points, self.cost / len(self.choices), 1000)
+        return np.where(np.isnan(values), -np.inf, values)
+
+    def by_choice(self, points: np.ndarray) -> np.ndarray:
+        """The log density of each point (rows) with each combination (columns)."""
+        values = np.column_stack([self._given(points, choice) for choice in self.choices])
+        return np.where(values == np.inf, -np.inf, values)
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return np.logaddexp.reduce(self.by_choice(points), axis=1)
+
+    def completed(self, x: np.ndarray, stats: dict[str, np.ndarray], generator: np.random.Generator) -> Chains:
+        """Chains of `x`, with the choices and the effects drawn exactly, given each point."""
+        points = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
+        choice, stats = np.zeros(len(points), dtype=int), dict(stats)
+        if len(self.choices) > 1:
+            logs = self.by_choice(points if x.shape[2] else points[:1])
+            choice, stats["choice_shares"] = draw_choices(logs, len(points), generator)
+        z = generator.standard_normal((len(points), self.density.effect_count))
+        for k in np.unique(choice) if self.density.effects else ():
+            own = choice == k
+            rest = np.hstack([self.coefficients(points[own], k)[1], z[own]])
+            split = self.density.prior.count
+            draw = self.conditionals.draw
+            z[own] = in_parallel(lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]), rest, self.cost, 1000)
+        return Chains(x, z.reshape(*x.shape[:2], -1), choice.reshape(x.shape[:2]), stats)
+
+
+def draw_choices(logs: np.ndarray, count: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+    """A combination for each draw; and each chain's sum of their probabilities, which estimates
+    the posterior's far better than counting does.
+    """
+    shares = np.broadcast_to(special.softmax(logs, axis=1), (count, logs.shape[1]))
+    picks = (shares.cumsum(axis=1) < generator.random((count, 1))).sum(axis=1)
+    return np.minimum(picks, logs.shape[1] - 1), shares.reshape(CHAINS, -1, logs.shape[1]).sum(axis=1)[:, None]
+
+
+class Exact:
+    """For a model with no continuous parameter but Normal effects: independent draws."""
+
+    name = "exact"
+
+    def __init__(self, target: Target, generator: np.random.Generator) -> None:
+        self.target, self.generator = target, generator
+
+    def draws_needed(self, ess: float) -> tuple[int, int]:
+        return int(ess), 1
+
+    def run(self, draws: int, thinning: int = 1) -> Chains:
+        return self.target.completed(np.zeros((CHAINS, draws, 0)), {}, self.generator)
