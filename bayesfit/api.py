@@ -30,7 +30,10 @@ from bayesfit.results.problem import Problem
 from bayesfit.sampling.sample import Settings
 
 if TYPE_CHECKING:
+    import pandas as pd
     import pymc as pm
+
+    from bayesfit.explain import Explanation
 
 METHODS = tuple(METHOD_NAMES)
 _SAMPLERS = ("auto", "nuts")
@@ -38,10 +41,15 @@ _SAMPLERS = ("auto", "nuts")
 
 def _read(spec: Any) -> SpecFile:
     if not isinstance(spec, str | PathLike):
-        raise SpecError(f"a model is text, a formula or a spec file's path, not {type(spec).__name__}")
+        raise SpecError(
+            f"a model is text, a formula or a spec file's path, not {type(spec).__name__}"
+        )
     if isinstance(spec, str):
         one_line = "\n" not in spec.strip()
-        if not (one_line and (spec.strip().lower().endswith(".toml") or ("~" not in spec and _is_file(spec)))):
+        if not (
+            one_line
+            and (spec.strip().lower().endswith(".toml") or ("~" not in spec and _is_file(spec)))
+        ):
             return SpecFile(spec)
     return read_spec_file(Path(spec).expanduser())
 
@@ -96,19 +104,27 @@ class Model:
         if is_formula(source.model):
             notation = parse_regression(source.model, family, link, priors)
         elif family or link:
-            raise SpecError("family and link belong to a formula; a spec names its own distribution")
+            raise SpecError(
+                "family and link belong to a formula; a spec names its own distribution"
+            )
         else:
             notation = with_priors(parse(source.model), priors) if priors else parse(source.model)
         weights = source.weights if weights is None else weights
         start = MappingProxyType(dict(source.start))
-        vars(self).update(notation=notation, weights=weights, title=source.title, data=source.data, start=start)
+        vars(self).update(
+            notation=notation, weights=weights, title=source.title, data=source.data, start=start
+        )
 
     @property
     def source(self) -> SpecFile:
         """Everything that this model was made from."""
-        source = SpecFile(str(self), self.data, self.title, weights=self.weights, start=dict(self.start))
+        source = SpecFile(
+            str(self), self.data, self.title, weights=self.weights, start=dict(self.start)
+        )
         if isinstance(formula := self.notation, Regression):
-            return replace(source, family=formula.family.name, link=formula.link, priors=dict(formula.priors))
+            return replace(
+                source, family=formula.family.name, link=formula.link, priors=dict(formula.priors)
+            )
         return source
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -137,11 +153,35 @@ class Model:
     def to_pymc(self, data: Any = None) -> "pm.Model":
         return build_model(self.bind(data))
 
-    def loglik(self, data: Any = None, values: Mapping[str, Any] | None = None, /, **named: Any) -> float:
+    def explain(self, data: Any = None) -> "Explanation":
+        """The objective that the MLE and the MAP minimize, as losses and penalties."""
+        from bayesfit.explain import explain
+
+        return explain(self, data)
+
+    def simulate(
+        self,
+        data: Any = None,
+        *,
+        values: Mapping[str, Any] | None = None,
+        rows: int | None = None,
+        draws: int = 1,
+        seed: int | None = None,
+    ) -> "pd.DataFrame":
+        """Draws data from the prior or, for the parameters in `values`, from those."""
+        from bayesfit.results.simulate import simulate
+
+        return simulate(self, data, values, rows, draws, seed)
+
+    def loglik(
+        self, data: Any = None, values: Mapping[str, Any] | None = None, /, **named: Any
+    ) -> float:
         """The log-likelihood at the given values, with any group effects integrated out."""
         problem = Problem(self.bind(data))
         if problem.density.tangled:
-            raise SpecError("this model's group effects cannot be integrated out, so it has no likelihood")
+            raise SpecError(
+                "this model's group effects cannot be integrated out, so it has no likelihood"
+            )
         point = locate(problem.rows, _mapping("values", values) | named, "loglik", inside=False)
         if point.missing:
             raise SpecError(f"loglik: give a value for {listing(point.missing)} too")
@@ -171,24 +211,42 @@ class Model:
         settings = Settings(sampler, _whole("ess", ess, 50, 100_000), draws, seed, progress)
         wanted, level = _methods(methods), check_level(level)
         problem = Problem(self.bind(data), level)
-        answers, findings = solve(problem, wanted, dict(self.start) | _mapping("start", start), settings)
+        answers, findings = solve(
+            problem, wanted, dict(self.start) | _mapping("start", start), settings
+        )
         return Fit(self.expanded(problem.bound), problem, answers, findings, seed)
 
 
 def _from_source(source: SpecFile) -> Model:
-    model = Model(source.model, family=source.family, link=source.link, priors=source.priors, weights=source.weights)
+    model = Model(
+        source.model,
+        family=source.family,
+        link=source.link,
+        priors=source.priors,
+        weights=source.weights,
+    )
     vars(model).update(title=source.title, data=source.data, start=MappingProxyType(source.start))
     return model
 
 
 def _whole(name: str, value: Any, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or not least <= value <= most:
+    if (
+        isinstance(value, bool)
+        or not isinstance(value, int | np.integer)
+        or not least <= value <= most
+    ):
         raise SpecError(f"{name} must be a whole number from {least:,} to {most:,}, not {value!r}")
     return int(value)
 
 
 def _methods(methods: Any) -> tuple[str, ...]:
-    listed = methods.split(",") if isinstance(methods, str) else methods if isinstance(methods, Iterable) else ()
+    listed = (
+        methods.split(",")
+        if isinstance(methods, str)
+        else methods
+        if isinstance(methods, Iterable)
+        else ()
+    )
     names = tuple(str(name).strip().lower() for name in listed)
     for name in names or ("",):
         if name not in METHODS:

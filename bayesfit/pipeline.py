@@ -29,7 +29,9 @@ def solve(
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     points = {method: solver.point(method) for method in ("map", "mle") if method in methods}
-    answers: Answers = {m: PointEstimate(m, problem, points[m]) for m in ("mle", "map") if m in points}  # type: ignore[arg-type]
+    answers: Answers = {
+        m: PointEstimate(m, problem, points[m]) for m in ("mle", "map") if m in points
+    }  # type: ignore[arg-type]
     findings = [*_dropped_rows(problem), *(f for m in answers for f in points[m].findings)]
     if "posterior" in methods:
         drawn = solver.posterior(settings)
@@ -43,7 +45,11 @@ def solve(
 class _Solver:
     def __init__(self, problem: Problem, start: Mapping[str, Any]) -> None:
         self.problem, self.density = problem, problem.density
-        effects = {name for q in problem.effect_rows.quantities for name in (q.name, *q.rows)} if start else set()
+        effects = (
+            {name for q in problem.effect_rows.quantities for name in (q.name, *q.rows)}
+            if start
+            else set()
+        )
         given = {name: value for name, value in start.items() if name not in effects}
         self.start = Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
         self.searches: dict[Target, Search] = {}

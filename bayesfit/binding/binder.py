@@ -220,7 +220,9 @@ class Binder(Scope):
         """A plain vector is an effect only if its prior has a parameter of its own: one that
         merely scales with the noise, as a conjugate prior does, is an ordinary prior.
         """
-        return bool(law.unknowns) and (any(axes) or (bool(shape) and bool(law.unknowns - self._in_likelihood)))
+        return bool(law.unknowns) and (
+            any(axes) or (bool(shape) and bool(law.unknowns - self._in_likelihood))
+        )
 
     def _response(self, line: Statement) -> Known:
         if line.indices:
@@ -246,13 +248,18 @@ class Binder(Scope):
             return line.span.error(f"the line for `{line.name}` has no unknown in it", "remove it")
         return line.target.span.error(
             f"the data has a column `{line.name}`, so this line is observed, but it has no unknown "
-            "in it" if not line.indices else f"the data has a column `{line.name}`, the name of this parameter",
+            "in it"
+            if not line.indices
+            else f"the data has a column `{line.name}`, the name of this parameter",
             f"if `{line.name}` is a parameter, rename it or drop the column",
         )
 
     def _observed(self, line: Statement) -> Observed:
         assert isinstance(line.right, Call)
-        if not any(name in self.spec.declarations for name in reachable(self.spec, line, self.rows) - self.responses):
+        if not any(
+            name in self.spec.declarations
+            for name in reachable(self.spec, line, self.rows) - self.responses
+        ):
             for node in self.spec.mentions(line):
                 if node.name != "None":
                     self.resolve(node)
@@ -272,11 +279,19 @@ class Binder(Scope):
             )
         draws = value.shape[: value.ndim - len(event)]
         with reported_at(line.span):
-            flat = [v for part in law.walk() for k, v in part.arguments.items() if not part.distribution.axes(k)]
+            flat = [
+                v
+                for part in law.walk()
+                for k, v in part.arguments.items()
+                if not part.distribution.axes(k)
+            ]
             stand_ins = [replace(value, shape=draws, rows=bool(draws)), *flat]
             if law.name != "Mixture" or len(law.parts) > 1:
                 common_shape(stand_ins)
-            fits = len(batch) <= len(draws) and common_shape([stand_ins[0], Value(shape=batch)]) == draws
+            fits = (
+                len(batch) <= len(draws)
+                and common_shape([stand_ins[0], Value(shape=batch)]) == draws
+            )
         if not fits:
             raise line.span.error(
                 f"`{line.name}` has {describe(value)}, but its distribution describes "
@@ -339,7 +354,9 @@ class Binder(Scope):
             twice = next(row for i, row in enumerate(rows) if row in rows[:i])
             raise SpecError(f"two parameters would both be reported as `{twice}`; rename one")
         jacobians = tuple(self.parameters.log_jacobians)
-        return Bound(self._completed(), tuple(found.values()), observed, tuple(quantities), jacobians, self)
+        return Bound(
+            self._completed(), tuple(found.values()), observed, tuple(quantities), jacobians, self
+        )
 
     def _completed(self) -> Spec:
         """The spec, with the default priors written in below each linear()."""
@@ -361,7 +378,9 @@ def _full_shape(statement: Statement, declared: Shape, axes: Axes, law: Law) -> 
     batch, event = law_shape(law)
     if not declared:
         return batch + event
-    if event and (declared[-1:] != event or (len(declared) == 1 and any(axes) and law.name != "Dirichlet")):
+    if event and (
+        declared[-1:] != event or (len(declared) == 1 and any(axes) and law.name != "Dirichlet")
+    ):
         declared += event
     try:
         if np.broadcast_shapes(declared, batch + event) == declared:

@@ -49,7 +49,9 @@ def _spreads(design: Design, link: str) -> np.ndarray:
     spreads = np.sqrt(squares)
     if link != "identity":
         spreads = np.maximum(spreads, (highest - lowest) / 6)
-        indicator = (lowest == 0) & np.isclose(squares + design.means**2 * design.centred, design.means * highest, atol=0)
+        indicator = (lowest == 0) & np.isclose(
+            squares + design.means**2 * design.centred, design.means * highest, atol=0
+        )
         spreads = np.where(indicator, highest / 2, spreads)
     constant = highest == lowest
     return np.where(constant, np.where(highest == 0, 1.0, np.abs(highest)), spreads)

@@ -89,7 +89,9 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
 
     factors = {f.name: _encode(scope, f, length) for term in terms for f in term}
     widths = [prod(factors[factor.name].width for factor in term) for term in terms]
-    labelled = [prod(factors[f.name].width for f in term if factors[f.name].labels) for term in terms]
+    labelled = [
+        prod(factors[f.name].width for f in term if factors[f.name].labels) for term in terms
+    ]
     is_sparse = max(labelled, default=0) >= _SPARSE_FROM_LEVELS
     cells = sum(w // (n if is_sparse else 1) for w, n in zip(widths, labelled, strict=True))
     if sum(widths) > limits.DESIGN_COLUMNS or cells * length > limits.ARRAY_CELLS:
@@ -128,7 +130,9 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
     owners = [term_name(t) for t, s in zip(terms, structure, strict=True) for _ in s.columns]
     names = tuple(name for entry in structure for name in entry.columns)
     if len(set(names)) < len(names):
-        raise span.error(f"two columns of this formula share a name, among {listing(names)}", "rename one")
+        raise span.error(
+            f"two columns of this formula share a name, among {listing(names)}", "rename one"
+        )
     columns = tuple(dict.fromkeys(name for f in factors.values() for name in f.columns))
     weights = scope.rows.weights_for(columns or scope.rows.weights, length)
     return Design(matrix, names, tuple(owners), columns, weights, centred=() in terms)
@@ -163,7 +167,9 @@ def _labels(scope: Scope, factor: Factor) -> _Encoded:
         scope.learned[factor] = levels
     levels = scope.learned[factor]
     codes = scope.codes(factor.operand, levels, "the fit has no coefficient for it")
-    contrasts = _contrasts(scope, settings["contrasts"], levels) if "contrasts" in settings else None
+    contrasts = (
+        _contrasts(scope, settings["contrasts"], levels) if "contrasts" in settings else None
+    )
     labels = pd.Categorical.from_codes(codes.array.astype(int), categories=pd.Index(levels))
 
     def rows(part: slice) -> Any:
@@ -175,7 +181,9 @@ def _labels(scope: Scope, factor: Factor) -> _Encoded:
 def _contrasts(scope: Scope, node: Node, levels: tuple[str, ...]) -> Any:
     from formulaic.transforms.contrasts import ContrastsRegistry
 
-    written = node.function if isinstance(node, Call) else node.name if isinstance(node, Name) else ""
+    written = (
+        node.function if isinstance(node, Call) else node.name if isinstance(node, Name) else ""
+    )
     kind = written.removeprefix("contr.").lower()
     if kind not in _CONTRASTS:
         known_kinds = [f"contr.{name}" for name in _CONTRASTS]
@@ -216,7 +224,11 @@ def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
         if node.span.text in ("True", "False"):
             settings[name] = bool(setting)
         elif name in ("degree", "df", "ddof"):
-            if setting.shape or setting % 1 or not 0 <= setting <= (30 if name == "degree" else 500):
+            if (
+                setting.shape
+                or setting % 1
+                or not 0 <= setting <= (30 if name == "degree" else 500)
+            ):
                 raise node.span.error(f"`{name}` must be a small whole number")
             settings[name] = int(setting)
         else:

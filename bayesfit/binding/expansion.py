@@ -129,7 +129,9 @@ class _Expansion:
             for node in (successes, failures)
         )
 
-    def _further(self, role: str, prior: str, labels: tuple[str, ...], fields: dict[str, str]) -> str:
+    def _further(
+        self, role: str, prior: str, labels: tuple[str, ...], fields: dict[str, str]
+    ) -> str:
         name = self.fresh(role)
         fields[role] = quote_name(name)
         size = f"[{len(labels) - 1}]" if role == "cutpoints" else ""
@@ -172,7 +174,9 @@ class _Expansion:
         for name, prefix in zip(names, prefixes, strict=True):
             own = {k[len(prefix) : -1]: p for k, p in self.priors.items() if k.startswith(prefix)}
             self.lines.append(f"{quote_name(name)} = {self.call})")
-            self.lines += [row_prior_line(name, key, prior) for key, prior in (shared | own).items()]
+            self.lines += [
+                row_prior_line(name, key, prior) for key, prior in (shared | own).items()
+            ]
         return f"columns(0, {', '.join(map(quote_name, names))})"
 
 

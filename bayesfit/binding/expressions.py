@@ -98,7 +98,9 @@ class Scope:
                 labels = tuple(value.labels[int(code)] for code in distinct)
             found = Column(node.span.text, codes.reshape(value.shape), "label", labels, False)
         if found.values.ndim != 1:
-            raise node.span.error(f"`{found.name}` must have one label for each row", kind=DataError)
+            raise node.span.error(
+                f"`{found.name}` must have one label for each row", kind=DataError
+            )
         return found
 
     def codes(self, node: Node, labels: tuple[str, ...], remedy: str) -> Known:
@@ -267,7 +269,9 @@ class Scope:
         if not isinstance(positions, Known):
             return positions
         array = positions.array
-        if (bad := (array % 1 != 0) | (array >= length) | (array < -length * (not array.ndim))).any():
+        if (
+            bad := (array % 1 != 0) | (array >= length) | (array < -length * (not array.ndim))
+        ).any():
             first = np.argwhere(bad)[0]
             where = f" in {self.rows.place(positions.columns, first[0])}" if positions.rows else ""
             raise node.span.error(

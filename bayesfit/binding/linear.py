@@ -108,11 +108,15 @@ class LinearBinder:
             terms += self._group(group)
         for key, statement in self.priors.items():
             if key not in self._used:
-                hint = suggest(key, self._offered, f"it has {listing(dict.fromkeys(self._offered))}")
+                hint = suggest(
+                    key, self._offered, f"it has {listing(dict.fromkeys(self._offered))}"
+                )
                 raise statement.span.error(f"the formula has no row or term `{key}`", hint)
         with reported_at(self.statement.right.span):
             total = apply("+", *terms)
-            return total if total.rows else apply("+", total, known(np.zeros(self.length), rows=True))
+            return (
+                total if total.rows else apply("+", total, known(np.zeros(self.length), rows=True))
+            )
 
     def _coefficients(self, design: Design) -> list[Value]:
         nodes = [self.given(*keys) for keys in zip(design.names, design.terms, strict=True)]
@@ -162,7 +166,11 @@ class LinearBinder:
         return apply("@", design.value, value)
 
     def _fixed(
-        self, design: Design, batches: list[list[tuple[int, Law]]], marked: list[int], defaults: set[int]
+        self,
+        design: Design,
+        batches: list[list[tuple[int, Law]]],
+        marked: list[int],
+        defaults: set[int],
     ) -> Value:
         """The coefficients, held as one PyMC variable for each kind of prior."""
         name = self.statement.name
@@ -170,7 +178,10 @@ class LinearBinder:
         for batch in batches:
             law = batch[0][1]
             if not law.parts and not law.unknowns:
-                stacked = {key: apply("list", *(w.arguments[key] for _, w in batch)) for key in law.arguments}
+                stacked = {
+                    key: apply("list", *(w.arguments[key] for _, w in batch))
+                    for key in law.arguments
+                }
                 law = replace(law, arguments=stacked)
             parts.append(
                 self.parameters.add(
@@ -203,7 +214,10 @@ class LinearBinder:
         defaults = None
         sds = []
         for j, name in enumerate(design.names):
-            key, written = f"sd({name}|{axis.name})", "1" if name == "Intercept" else design.terms[j]
+            key, written = (
+                f"sd({name}|{axis.name})",
+                "1" if name == "Intercept" else design.terms[j],
+            )
             if any(self.row(key) in quantity.rows for quantity in self.quantities):
                 raise span.error(
                     f"`{name}` varies by `{axis.name}` twice", f"write (0 + x | {axis.name})"
@@ -221,7 +235,9 @@ class LinearBinder:
         names = [self.row(f"{name}|{axis.name}") for name in design.names]
         count = len(axis.labels)
         if group.correlated and len(sds) > 1:
-            factor = apply("*", apply("columns", apply("list", *sds)), self._correlations(design, axis))
+            factor = apply(
+                "*", apply("columns", apply("list", *sds)), self._correlations(design, axis)
+            )
             effects = self.parameters.correlated(names[0], factor, count, axis, span)
         else:
             draws = [self.parameters.standard_normal(f"{n}_z", count, axis, span) for n in names]
@@ -251,7 +267,9 @@ class LinearBinder:
             ends = [end.array if isinstance(end, Known) else np.inf for end in support(law)]
             if size > 2 or np.abs(ends).max() > 1:
                 raise node.span.error("this prior does not describe correlations", "write LKJ(2)")
-            partial = self.parameters.add(self.parameters.fresh(f"{self.row(key)}_partial"), (1,), law)
+            partial = self.parameters.add(
+                self.parameters.fresh(f"{self.row(key)}_partial"), (1,), law
+            )
             log_rest = apply("log1p", apply("neg", apply("**", partial, 2.0)))
             factor = triangular_factor(partial, log_rest, size)
         matrix = apply("@", factor, apply("transpose", factor))

@@ -14,7 +14,9 @@ def _is_standard(parameter: Parameter) -> bool:
     if parameter.role != "continuous" or law.name != "Normal" or not parameter.shape:
         return False
     wanted = {"mu": 0, "sigma": 1, "tau": 1}
-    return all(isinstance(v, Known) and (v.array == wanted[k]).all() for k, v in law.arguments.items())
+    return all(
+        isinstance(v, Known) and (v.array == wanted[k]).all() for k, v in law.arguments.items()
+    )
 
 
 def _is_scale(value: Value, parameters: Mapping[str, Parameter]) -> bool:

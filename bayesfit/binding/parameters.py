@@ -108,9 +108,13 @@ class Parameters:
         lower, upper = support(law)
         plain = isinstance(lower, Known) and isinstance(upper, Known) and not lower.shape
         if len(shape) != 1 or law.core.distribution.discrete:
-            raise law.span.error("`Ordered` makes a vector of continuous values", f"{name}[3] ~ ...")
+            raise law.span.error(
+                "`Ordered` makes a vector of continuous values", f"{name}[3] ~ ..."
+            )
         if not plain or lower.array not in (0, -np.inf) or np.isfinite(upper.array).any():  # type: ignore[attr-defined]
-            raise law.span.error("`Ordered` takes a distribution on all numbers, or all positive ones")
+            raise law.span.error(
+                "`Ordered` takes a distribution on all numbers, or all positive ones"
+            )
         return self.add(name, shape, law, axes)
 
     def correlation_factor(self, name: str, size: int, eta: Value, span: Span) -> Value:
@@ -150,7 +154,9 @@ class Parameters:
         law = make_law("Normal", span, mu=0.0, sigma=1.0)
         return self.add(self.fresh(name), (length,), law, (axis,), role="effect")
 
-    def correlated(self, name: str, factor: Value, length: int, axis: Axis | None, span: Span) -> list[Value]:
+    def correlated(
+        self, name: str, factor: Value, length: int, axis: Axis | None, span: Span
+    ) -> list[Value]:
         """Columns of effects with mean zero and covariance `factor @ factor.T`."""
         size = factor.shape[0]
         draws = [self.standard_normal(f"{name}_z{k}", length, axis, span) for k in range(size)]
@@ -173,7 +179,11 @@ class Parameters:
                 columns = self.correlated(name, factor, shape[0], first, law.span)
                 centred = [apply("+", _column(mean, j), c) for j, c in enumerate(columns)]
                 return with_axes(apply("columns", *centred), axes)
-        if not distribution.scale or "lam" in arguments or ("tau" in arguments and "sigma" in arguments):
+        if (
+            not distribution.scale
+            or "lam" in arguments
+            or ("tau" in arguments and "sigma" in arguments)
+        ):
             return self.add(name, shape, law, axes, role="other effect")
         location = arguments.pop(distribution.location, known(0.0))
         scale = arguments.pop(distribution.scale, known(1.0))
@@ -190,7 +200,10 @@ class Parameters:
                 replace(law, arguments={"mu": _column(location, j), "sigma": _column(scale, j)})
                 for j in range(shape[1])
             ]
-            columns = [self.effect(f"{name}_{j}", shape[:1], part, (first,)) for j, part in enumerate(parts)]
+            columns = [
+                self.effect(f"{name}_{j}", shape[:1], part, (first,))
+                for j, part in enumerate(parts)
+            ]
             return with_axes(apply("columns", *columns), axes)
         else:
             draw = self.standard_normal(f"{name}_z", prod(shape), _cells(axes, shape), law.span)

@@ -103,7 +103,11 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
         size = abs(mean) if (law.function, argument) in _RATES else size
         return Units("log", sign * np.log(size or 0.1)) if plain else Units("log", spread=3.0)
     if not steps:
-        return Units("identity", mean, sd) if argument not in _SPREAD_ARGUMENTS else Units("identity", sd, sd)
+        return (
+            Units("identity", mean, sd)
+            if argument not in _SPREAD_ARGUMENTS
+            else Units("identity", sd, sd)
+        )
     for node in beside:
         subject = node.operands[0] if _step(node) == "neg" else node  # type: ignore[attr-defined]
         if scope.is_column(subject):

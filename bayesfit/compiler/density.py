@@ -35,7 +35,9 @@ class Density:
         self.effect_slices: dict[str, slice] = {}
         self.effect_count = 0
         for effect in self.effects:
-            self.effect_slices[effect.name] = slice(self.effect_count, self.effect_count + effect.size)
+            self.effect_slices[effect.name] = slice(
+                self.effect_count, self.effect_count + effect.size
+            )
             self.effect_count += effect.size
         starts = {name: place.start for name, place in self.effect_slices.items()}
         self._places: dict[Value, np.ndarray] = {}
@@ -56,7 +58,11 @@ class Density:
     def _splits(self) -> list[Split]:
         names = frozenset(effect.name for effect in self.effects)
         in_priors = any(names & parameter.law.unknowns for parameter in self.bound.parameters)
-        if names and (in_priors or self.bound.with_role("other effect") or any(len(e.shape) > 1 for e in self.effects)):
+        if names and (
+            in_priors
+            or self.bound.with_role("other effect")
+            or any(len(e.shape) > 1 for e in self.effects)
+        ):
             raise NotSeparableError
         return [Split(line, names) for line in self.bound.observed]
 
@@ -68,13 +74,20 @@ class Density:
 
     def _try_each_choice(self) -> None:
         with np.errstate(all="ignore"):
-            for choice in {0, len(self.prior.combinations) - 1, *range(min(50, len(self.prior.combinations)))}:
+            for choice in {
+                0,
+                len(self.prior.combinations) - 1,
+                *range(min(50, len(self.prior.combinations))),
+            }:
                 self.log_likelihood(self.prior.forward(np.zeros(self.prior.size), choice, "map")[1])
 
     @cached_property
     def pieces(self) -> list[list[Block]]:
         """Each line in blocks. Effects tie rows together, so a line that has them stays whole."""
-        return [[line] if self.effects or len(line) < 12_000 else line.in_pieces() for line in self.lines]
+        return [
+            [line] if self.effects or len(line) < 12_000 else line.in_pieces()
+            for line in self.lines
+        ]
 
     @cached_property
     def blocks(self) -> list[Block]:
@@ -125,7 +138,9 @@ class Density:
                 pull += scales
         return value, pull, in_effects
 
-    def likelihood_hessian(self, c: np.ndarray, moves: np.ndarray, z: np.ndarray | None = None) -> np.ndarray:
+    def likelihood_hessian(
+        self, c: np.ndarray, moves: np.ndarray, z: np.ndarray | None = None
+    ) -> np.ndarray:
         """Along `moves` of the coefficients, with the effects' part of each predictor held still."""
         return sum((hessian(pieces, c, moves, z) for pieces in self.pieces), np.zeros(()))
 

@@ -99,8 +99,11 @@ class Block:
 
     def evaluator(self, value: Value) -> Evaluator:
         """One of the law's arguments, on this block's rows, as a function of the slots by name."""
-        return Evaluator([value], stand_ins=dict(zip(self.sources, self.data, strict=True)), shapes={
-            slot.name: shape for slot, shape in zip(self.slots, self.shapes, strict=True)})
+        return Evaluator(
+            [value],
+            stand_ins=dict(zip(self.sources, self.data, strict=True)),
+            shapes={slot.name: shape for slot, shape in zip(self.slots, self.shapes, strict=True)},
+        )
 
     def value(self, slots: Slots) -> Any:
         return self._value(*slots)[0]
@@ -126,7 +129,9 @@ class Block:
 
     def bend(self, slots: Slots, directions: Mapping[int, np.ndarray]) -> Slots:
         """The change of `slopes` along a direction, which is zero in the slots not named."""
-        steps = [directions[k] if k in directions else np.zeros(s) for k, s in enumerate(self.shapes)]
+        steps = [
+            directions[k] if k in directions else np.zeros(s) for k, s in enumerate(self.shapes)
+        ]
         return without_idle_nans(self._second, *slots, *steps)
 
     def pullback(self, gradient: Slots, count: int) -> np.ndarray:
@@ -169,7 +174,9 @@ class Block:
             parts = np.split(units, np.cumsum(sizes)[:-1], axis=1)
             moves = {count + k: p.reshape(-1, *self.shapes[count + k]) for k, p in enumerate(parts)}
             bent = self.bend(slots, moves)
-            bent = [np.broadcast_to(b, (len(units), *s)) for b, s in zip(bent, self.shapes, strict=True)]
+            bent = [
+                np.broadcast_to(b, (len(units), *s)) for b, s in zip(bent, self.shapes, strict=True)
+            ]
             across = [self.predictors[k].transposed(bent[k][:, :, *j].T).T for k, j in columns]
             found.append([*across, np.hstack([b.reshape(len(units), -1) for b in bent[count:]])])
         for b, rows in enumerate(zip(*found, strict=True)):
@@ -187,7 +194,9 @@ class Block:
         return [*found, moves[places]]
 
 
-def hessian(pieces: Sequence[Block], c: np.ndarray, moves: np.ndarray, z: np.ndarray | None) -> np.ndarray:
+def hessian(
+    pieces: Sequence[Block], c: np.ndarray, moves: np.ndarray, z: np.ndarray | None
+) -> np.ndarray:
     """The Hessian of one line's log-likelihood along `moves` of the coefficients."""
     sums: dict[tuple[int, int], Any] = {}
     for block in pieces:
@@ -224,7 +233,9 @@ def compile_line(
         spreads = [value for name, value in law.arguments.items() if name != "mu"]
         if not any(value.rows for value in spreads):
             mean, response, weights = reduce_normal(predictors[0], response, weights) or (
-                predictors[0], response, weights,
+                predictors[0],
+                response,
+                weights,
             )
             predictors = [mean]
     return Block(

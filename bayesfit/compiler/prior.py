@@ -65,7 +65,9 @@ def _build(
     tensors = [log_prior, log_jacobian, _flat(starts), *variables]
     tensors += [graph.tensor(value) for value in coefficients]
     log_prior, log_jacobian, start, *rest = model.replace_rvs_by_values(tensors)
-    free = [p for p, parameter in zip(points, parameters, strict=True) if parameter.role != "choice"]
+    free = [
+        p for p, parameter in zip(points, parameters, strict=True) if parameter.role != "choice"
+    ]
     chosen = [point for point in points if point not in free]
     leading = [*free, *chosen]
     declared = Program([*leading, *graph.inputs], rest[: len(variables)])
@@ -95,14 +97,21 @@ class Prior:
         self.bounds = {p.name: fixed_bounds(p) for p in parameters}
         ends = [end for pair in self.bounds.values() for end in pair or () if end is not None]
         outline = tuple(
-            (p.name, p.shape, p.role == "choice", tuple(e is None for e in self.bounds[p.name] or ()))
+            (
+                p.name,
+                p.shape,
+                p.role == "choice",
+                tuple(e is None for e in self.bounds[p.name] or ()),
+            )
             for p in parameters
         )
         self._programs, data = compiled(
             ("prior", outline, len(coefficients)),
             [parameter.law for parameter in parameters],
             [*coefficients, *log_jacobians, *ends],
-            lambda graph: _build(graph, parameters, list(self.bounds.values()), coefficients, log_jacobians),
+            lambda graph: _build(
+                graph, parameters, list(self.bounds.values()), coefficients, log_jacobians
+            ),
         )
         self._data = input_arrays(data)
         self.rows = max((value.size for value in walk(coefficients) if value.unknowns), default=0)
@@ -169,7 +178,9 @@ class Prior:
         `pull`, and the moves of the coefficients.
         """
         inputs, count = self._inputs(x, choice), basis.shape[1]
-        outputs = without_idle_nans(self._routine("second", target), *inputs, pull, *self._parts(basis.T))
+        outputs = without_idle_nans(
+            self._routine("second", target), *inputs, pull, *self._parts(basis.T)
+        )
         shapes = [shape for _, shape in self._pieces] + [(self.count,)]
         *bent, moves = (
             np.broadcast_to(output, (count, *shape)).reshape(count, -1)

@@ -23,7 +23,9 @@ def _triangle(
     columns = Predictor(dense, thin, np.empty(0))
     weights = np.ones(length) if roots is None else roots**2
     step = 16 * _ROWS_AT_A_TIME
-    parts = [(columns.rows(slice(i, i + step)), weights[i : i + step]) for i in range(0, length, step)]
+    parts = [
+        (columns.rows(slice(i, i + step)), weights[i : i + step]) for i in range(0, length, step)
+    ]
     square = sum(part.gram(weight, part) for part, weight in parts)
     cross = columns.transposed(weights * response)
     gram = np.block([[square, cross[:, None]], [cross, response @ (weights * response)]])

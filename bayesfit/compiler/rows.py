@@ -16,9 +16,13 @@ class Rows:
         self.density, self.quantities = density, tuple(quantities)
         self.names = tuple(row for quantity in quantities for row in quantity.rows)
         self.kinds = np.array([q.kind for q in quantities for _ in q.rows], dtype=str)
-        plain = {row for p in density.prior.continuous if p.law.name not in _COUPLED for row in p.rows}
+        plain = {
+            row for p in density.prior.continuous if p.law.name not in _COUPLED for row in p.rows
+        }
         # Whether the row is a monotone function of one linear combination of the coordinates.
-        self.is_coordinate = np.array([bool(q.names) or row in plain for q in quantities for row in q.rows])
+        self.is_coordinate = np.array(
+            [bool(q.names) or row in plain for q in quantities for row in q.rows]
+        )
         self._evaluator = Evaluator([quantity.value for quantity in quantities])
 
     def arrays(
@@ -46,7 +50,9 @@ class Rows:
         reach = np.abs(basis[self.density.prior.bounded]).max(axis=0, initial=1.0)
         steps = 0.004 / reach
         moves = (basis * steps).T
-        near, far = (self(x + k * moves, choice, z) - self(x - k * moves, choice, z) for k in (1, 2))
+        near, far = (
+            self(x + k * moves, choice, z) - self(x - k * moves, choice, z) for k in (1, 2)
+        )
         return (8 * near - far).T / (12 * steps)
 
     def named(self, mask: np.ndarray) -> tuple[str, ...]:

@@ -115,7 +115,9 @@ class Split:
 
     def _aligned(self, value: Value, ndim: int) -> bool:
         """Whether the value's first axis lines up with the rows, among `ndim` axes."""
-        return value.ndim == ndim and value.shape[0] == self.length and (self.length > 1 or value.rows)
+        return (
+            value.ndim == ndim and value.shape[0] == self.length and (self.length > 1 or value.rows)
+        )
 
     def _has_effects(self, value: Value) -> bool:
         return not self.effects.isdisjoint(value.unknowns)
@@ -215,7 +217,11 @@ class Split:
         if value.operation == "neg":
             return self._scaled(left, known(-1.0))
         if value.operation == "/":
-            return self._scaled(left, apply("/", 1.0, right)) if value.ndim == 1 or not right.ndim else None
+            return (
+                self._scaled(left, apply("/", 1.0, right))
+                if value.ndim == 1 or not right.ndim
+                else None
+            )
         if value.operation == "*":
             return self._scaled(left, right) or self._scaled(right, left)
         return None

@@ -25,7 +25,9 @@ def degrees(
         if isinstance(value, Apply):
             found[value] = _degree(value, [found[operand] for operand in value.operands], scales)
         else:
-            found[value] = AFFINE if isinstance(value, Unknown) and value.name in names else CONSTANT
+            found[value] = (
+                AFFINE if isinstance(value, Unknown) and value.name in names else CONSTANT
+            )
     return found
 
 
@@ -40,7 +42,9 @@ def _degree(value: Apply, inner: list[int], scales: Collection[str]) -> int:
         return highest
     if (operation in ("/", "take") and varying == [0]) or (operation == "where" and not inner[0]):
         return highest
-    if operation in _MONOTONE or (operation in ("/", "**") and len(varying) == 1 and _scaled(value, scales)):
+    if operation in _MONOTONE or (
+        operation in ("/", "**") and len(varying) == 1 and _scaled(value, scales)
+    ):
         return LINKED if highest == AFFINE else GENERAL
     if operation in ("*", "/") and highest == LINKED and _scaled(value, scales):
         return LINKED
@@ -79,12 +83,12 @@ def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
     steps = [value for value in walk(values) if isinstance(value, Apply)]
     linear = all(degree[v] <= LINKED or v in covariances for v in values)
     if effects and not linear:
-        slopes = {p.name for p in bound.parameters if support(p.law)[0].unknowns or p.name not in positive}
+        slopes = {
+            p.name for p in bound.parameters if support(p.law)[0].unknowns or p.name not in positive
+        }
         in_slopes = degrees(values, (continuous & slopes), positive)
         linear = all(in_slopes[v] <= LINKED for v in values)
-    walls = any(
-        continuous & end.unknowns for line in bound.observed for end in support(line.law)
-    )
+    walls = any(continuous & end.unknowns for line in bound.observed for end in support(line.law))
     corners = any(is_operation(step, *_CORNERED) and continuous & step.unknowns for step in steps)
     in_effects = degrees(values, effects)
     return Traits(

@@ -46,7 +46,9 @@ def whiten(
     return Frame(directions[:, curved] / np.sqrt(sizes[curved]), directions[:, ~curved], rising)
 
 
-def restricted(axes: np.ndarray, matrix: np.ndarray, pinned: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def restricted(
+    axes: np.ndarray, matrix: np.ndarray, pinned: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     normals = pinned.T @ axes
     free = null_space(normals / np.abs(normals).max(axis=1, keepdims=True), rcond=1e-12)
     moves = axes @ free
@@ -83,7 +85,11 @@ def newton(
         trail.append((value, x))
         before = remaining
         # While the steps shrink fast, a dear Hessian serves for several of them.
-        fresh = frame is None or objective.cheap or not np.sum((gradient @ frame.basis) ** 2) < 0.05 * min(before, 1.0)
+        fresh = (
+            frame is None
+            or objective.cheap
+            or not np.sum((gradient @ frame.basis) ** 2) < 0.05 * min(before, 1.0)
+        )
         if fresh:
             frame = whiten(objective, x, pinned, gradient)
         assert frame is not None
@@ -104,7 +110,9 @@ def newton(
         noise = 1e-13 * (1 + abs(value)) + 1e-9 * (remaining < 1e-7)
         moved, slope = objective.gradient(x + step)
         gain = moved - value
-        if gain > 0.25 * remaining - noise and (gain < 0.6 * remaining + noise or not objective.cheap):
+        if gain > 0.25 * remaining - noise and (
+            gain < 0.6 * remaining + noise or not objective.cheap
+        ):
             x, value, gradient = x + step, moved, slope
             continue
         better = _search(objective, x, value, step, gradient, frame)
@@ -119,14 +127,18 @@ def newton(
 
 def _allowed(objective: Objective, moves: np.ndarray) -> np.ndarray:
     """A logarithm that leaps too far lands where the gradient has vanished, and stays there."""
-    return moves[np.abs(moves[:, objective.bounded]).max(axis=1, initial=0) <= 3 * _LONGEST_LOG_STEP]
+    return moves[
+        np.abs(moves[:, objective.bounded]).max(axis=1, initial=0) <= 3 * _LONGEST_LOG_STEP
+    ]
 
 
 def best_of(objective: Objective, points: np.ndarray, to_beat: float) -> np.ndarray | None:
     """The best of `points` with a usable gradient, if it beats `to_beat`."""
     values = objective.values(points) if len(points) else np.zeros(0)
     for i in np.argsort(-values, kind="stable")[:4]:
-        if values[i] > to_beat and (values[i] == np.inf or np.isfinite(objective.gradient(points[i])[0])):
+        if values[i] > to_beat and (
+            values[i] == np.inf or np.isfinite(objective.gradient(points[i])[0])
+        ):
             return points[i]
     return None
 
@@ -140,7 +152,12 @@ def _best_along(
 
 
 def _search(
-    objective: Objective, x: np.ndarray, value: float, step: np.ndarray, gradient: np.ndarray, frame: Frame
+    objective: Objective,
+    x: np.ndarray,
+    value: float,
+    step: np.ndarray,
+    gradient: np.ndarray,
+    frame: Frame,
 ) -> np.ndarray | None:
     """A better point along the step, or along the path that bends toward the gradient."""
     if not objective.cheap:

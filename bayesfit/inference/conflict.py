@@ -25,8 +25,12 @@ def prior_conflicts(density: Density, mle: Estimate, level: float) -> Iterator[F
     checked = [
         (parameter, j, row)
         for parameter in prior.continuous
-        if not parameter.default and not parameter.law.core.distribution.improper and not parameter.law.unknowns
-        for j, row in zip(range(prior.size)[prior.slices[parameter.name]], parameter.rows, strict=False)
+        if not parameter.default
+        and not parameter.law.core.distribution.improper
+        and not parameter.law.unknowns
+        for j, row in zip(
+            range(prior.size)[prior.slices[parameter.name]], parameter.rows, strict=False
+        )
         if row in table and np.isfinite(table[row][[0, 2, 3]]).all()
     ]
     names = []
@@ -47,7 +51,10 @@ def prior_conflicts(density: Density, mle: Estimate, level: float) -> Iterator[F
             estimate, _, lower, upper = table[row]
             side = np.sign(estimate - values[-2])
             error = abs(estimate - (lower if side > 0 else upper)) / special.ndtri((1 + level) / 2)
-            if masses @ np.nan_to_num(special.ndtr(side * (values[:-2] - estimate) / error)) < _TAIL:
+            if (
+                masses @ np.nan_to_num(special.ndtr(side * (values[:-2] - estimate) / error))
+                < _TAIL
+            ):
                 names.append(row)
     if names:
         yield Finding(

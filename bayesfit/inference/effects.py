@@ -60,7 +60,9 @@ class Effects:
         return [pair.gram(weights[b][k, m]) for pair, (b, k, m) in pairs]
 
     def placed(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> list[Slots]:
-        return [block.with_effects(slots, c, z) for block, slots in zip(self.blocks, base, strict=True)]
+        return [
+            block.with_effects(slots, c, z) for block, slots in zip(self.blocks, base, strict=True)
+        ]
 
     def gathered(self, slopes: list[Any], c: np.ndarray) -> np.ndarray:
         """Z' slopes, for one point or a batch."""
@@ -75,7 +77,9 @@ class Effects:
         placed = zip(self.blocks, self.placed(base, c, z), strict=True)
         return sum(block.value(slots) for block, slots in placed) - np.vecdot(z, z) / 2
 
-    def state(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> tuple[float, list[Slots], list[Slots]]:
+    def state(
+        self, base: list[Slots], c: np.ndarray, z: np.ndarray
+    ) -> tuple[float, list[Slots], list[Slots]]:
         """The joint log density, the slots, and the likelihood's slopes in them."""
         slots = self.placed(base, c, z)
         results = [block.slopes(each) for block, each in zip(self.blocks, slots, strict=True)]
@@ -93,7 +97,9 @@ class Effects:
             factor = self.layout.factor(self.grams(weights), c)
             regular = np.isfinite(factor.half_log_determinant)
             if not regular:
-                bowl = [{(k, m): np.abs(w) * (k == m) for (k, m), w in each.items()} for each in weights]
+                bowl = [
+                    {(k, m): np.abs(w) * (k == m) for (k, m), w in each.items()} for each in weights
+                ]
                 factor = self.layout.factor(self.grams(bowl), c)
             gradient = self.gathered(slopes, c) - z
             step = factor.solve(gradient)

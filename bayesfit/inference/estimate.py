@@ -35,7 +35,9 @@ class Estimate:
 
 
 def _table(rows: Rows, *columns: np.ndarray | float) -> pd.DataFrame:
-    return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), index=pd.Index(rows.names, dtype="str"))
+    return pd.DataFrame(
+        dict(zip(COLUMNS, columns, strict=True)), index=pd.Index(rows.names, dtype="str")
+    )
 
 
 def no_estimate(rows: Rows, *findings: Finding) -> Estimate:
@@ -50,7 +52,11 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
         objective = make_objective(density, target, mode.choice)
         reading = _with_ties(rows, found, read(rows, mode))
         ends, method = intervals(objective, rows, found, reading, level)
-        loglik = mode.value if target == "mle" else make_objective(density, "mle", mode.choice).value(mode.x)
+        loglik = (
+            mode.value
+            if target == "mle"
+            else make_objective(density, "mle", mode.choice).value(mode.x)
+        )
     return Estimate(
         _table(rows, reading.estimates, reading.errors, *ends),
         loglik,
@@ -63,7 +69,11 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
 
 def _with_ties(rows: Rows, found: Search, reading: Reading) -> Reading:
     """Candidates that fit equally well leave open every row on which they differ."""
-    tied = [m for m in found.by_choice if m.choice != found.best.choice and m.value > found.best.value - 1e-9]
+    tied = [
+        m
+        for m in found.by_choice
+        if m.choice != found.best.choice and m.value > found.best.value - 1e-9
+    ]
     differs = np.zeros(len(rows.names), dtype=bool)
     for mode in tied[:50]:
         gap = np.abs(rows(mode.x, mode.choice) - reading.estimates)
@@ -82,16 +92,28 @@ def _objective_name(target: Target) -> str:
 
 
 def _remedy(target: Target) -> str:
-    return "use the MAP or the posterior, with proper priors" if target == "mle" else "give it a tighter prior"
+    return (
+        "use the MAP or the posterior, with proper priors"
+        if target == "mle"
+        else "give it a tighter prior"
+    )
 
 
 def _unbounded(rows: Rows, target: Target, mode: Mode) -> Iterator[Finding]:
     prior = rows.density.prior
-    leaving = {name for name, place in prior.slices.items() if mode.edge is not None and mode.edge[place].any()}
+    leaving = {
+        name
+        for name, place in prior.slices.items()
+        if mode.edge is not None and mode.edge[place].any()
+    }
     parameters = [q for q in rows.quantities if q.kind == "parameter"]
     culprits = [q for q in parameters if q.value.unknowns & leaving] or parameters
     names = tuple(row for quantity in culprits for row in quantity.rows)
-    remedy = "fix the spread, or use the posterior" if target == "mle" else "use the posterior, or a prior that vanishes at that edge"
+    remedy = (
+        "fix the spread, or use the posterior"
+        if target == "mle"
+        else "use the posterior, or a prior that vanishes at that edge"
+    )
     yield Finding(
         "unbounded",
         target,
@@ -139,7 +161,9 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
         also, moot = "", ()
     at_edge = (reading.heading != 0) & np.isfinite(reading.estimates) & (mode.edge is not None)
     if edge := rows.named((at_edge | reading.rough & bool(mode.walls)) & declared):
-        values = ", ".join(f"`{name}` = {reading.estimates[rows.names.index(name)]:.6g}" for name in edge[:6])
+        values = ", ".join(
+            f"`{name}` = {reading.estimates[rows.names.index(name)]:.6g}" for name in edge[:6]
+        )
         yield report(
             "boundary",
             edge + moot,
@@ -191,13 +215,21 @@ def _notes(rows: Rows, target: Target, found: Search, reading: Reading) -> Itera
         )
         yield Finding("kink", target, rows.named(declared), message)
     if is_large(density):
-        reason = "a hidden layer's units can be swapped" if density.traits.layered else f"the model has {density.size:,} parameters"
+        reason = (
+            "a hidden layer's units can be swapped"
+            if density.traits.layered
+            else f"the model has {density.size:,} parameters"
+        )
         message = (
             f"The {method} has no standard errors: {reason}, so it was found by first-order steps, "
             "without a covariance matrix. Judge it by its predictions."
         )
         yield Finding("no_covariance", target, (), message)
-    rivals = [m for m in found.modes[1:] if m.choice == mode.choice and m.is_regular and m.value > mode.value - 2]
+    rivals = [
+        m
+        for m in found.modes[1:]
+        if m.choice == mode.choice and m.is_regular and m.value > mode.value - 2
+    ]
     if rivals and mode.is_regular and not density.traits.mixture:
         gaps = np.abs(rows(rivals[0].x, mode.choice) - reading.estimates)
         if names := rows.named(declared & (gaps > 2 * reading.errors)):

@@ -26,27 +26,46 @@ def wald(rows: Rows, mode: Mode, reading: Reading, multiples: np.ndarray) -> np.
     moves = (directions * multiples[usable, None]) @ mode.basis.T
     for start in range(0, len(usable), 256):
         part, own = moves[start : start + 256], usable[start : start + 256]
-        found = [rows(mode.x + side * part, mode.choice)[np.arange(len(own)), own] for side in (-1, 1)]
+        found = [
+            rows(mode.x + side * part, mode.choice)[np.arange(len(own)), own] for side in (-1, 1)
+        ]
         around = [*found, reading.estimates[own]]
         ends[:, own] = np.min(around, axis=0), np.max(around, axis=0)
     return ends
 
 
-def _exact(objective: Objective, rows: Rows, reading: Reading, reach: Reach, level: float, ends: np.ndarray) -> np.ndarray:
+def _exact(
+    objective: Objective, rows: Rows, reading: Reading, reach: Reach, level: float, ends: np.ndarray
+) -> np.ndarray:
     """Writes the chi-square interval of a Normal linear model's sigma, and says which rows are
     exact: sigma, and the coefficients, for which `wald` gave the t interval.
     """
     prior, in_mean = objective.prior, objective.density.traits.normal_mean
     assert in_mean is not None
     unbounded = {name for name, place in prior.slices.items() if not prior.bounded[place].any()}
-    exact = np.array([q.kind == "parameter" and q.value.unknowns <= unbounded for q in rows.quantities for _ in q.rows], dtype=bool)
+    exact = np.array(
+        [
+            q.kind == "parameter" and q.value.unknowns <= unbounded
+            for q in rows.quantities
+            for _ in q.rows
+        ],
+        dtype=bool,
+    )
     for parameter in prior.continuous:
         bounds = prior.bounds[parameter.name]
-        if parameter.name not in in_mean and parameter.size == 1 and parameter.rows and bounds and np.isfinite(reach.freedom):
+        if (
+            parameter.name not in in_mean
+            and parameter.size == 1
+            and parameter.rows
+            and bounds
+            and np.isfinite(reach.freedom)
+        ):
             row = rows.names.index(parameter.rows[0])
             quantiles = special.chdtri(reach.freedom, [(1 - level) / 2, (1 + level) / 2])
             lower, upper = (None if end is None else end.array for end in bounds)
-            ends[:, row] = np.clip(reading.estimates[row] * np.sqrt(reach.count / quantiles), lower, upper)
+            ends[:, row] = np.clip(
+                reading.estimates[row] * np.sqrt(reach.count / quantiles), lower, upper
+            )
             exact[row] = True
     return exact & reading.ordinary
 
@@ -88,7 +107,9 @@ def _work(objective: Objective, wanted: np.ndarray) -> float:
     return 14 * wanted.sum() * (120 + 2 * objective.cost)
 
 
-def _cover_rivals(rows: Rows, found: Search, reading: Reading, reach: Reach, ends: np.ndarray) -> None:
+def _cover_rivals(
+    rows: Rows, found: Search, reading: Reading, reach: Reach, ends: np.ndarray
+) -> None:
     """Widens each interval to take in the other candidates that the data does not rule out."""
     for mode in found.by_choice:
         left = reach.roots**2 - 2 * (found.best.value - mode.value)

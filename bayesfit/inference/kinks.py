@@ -23,7 +23,8 @@ class Kinks:
 def find_kinks(objective: Objective, x: np.ndarray) -> Kinks | None:
     prior = objective.prior
     kinked = [
-        p for p in prior.continuous
+        p
+        for p in prior.continuous
         if p.law.name == "Laplace" and isinstance(p.law.arguments["mu"], Known)
     ]
     if objective.target == "mle" or not kinked:
@@ -31,7 +32,10 @@ def find_kinks(objective: Objective, x: np.ndarray) -> Kinks | None:
     arguments = [p.law.arguments[name] for p in kinked for name in ("mu", "b")]
     values = Evaluator(arguments)(prior.declared(x, objective.choice), 1)
     centres, scales = (
-        np.concatenate([np.broadcast_to(v[0], p.shape) for p, v in zip(kinked, values[i::2], strict=True)], axis=None)
+        np.concatenate(
+            [np.broadcast_to(v[0], p.shape) for p, v in zip(kinked, values[i::2], strict=True)],
+            axis=None,
+        )
         for i in (0, 1)
     )
     places = np.concatenate([np.arange(len(x))[prior.slices[p.name]] for p in kinked])
@@ -79,7 +83,9 @@ class Unkinked(Objective):
         return Curvature(x, inner.axes * scales, matrix * np.outer(scales, scales))
 
 
-def climb_with_kinks(objective: Objective, x: np.ndarray, kinks: Kinks, scales: np.ndarray) -> np.ndarray:
+def climb_with_kinks(
+    objective: Objective, x: np.ndarray, kinks: Kinks, scales: np.ndarray
+) -> np.ndarray:
     """Each kinked coordinate is split into its parts above and below the centre, neither of which
     may be negative. The objective is smooth in those, and a part that stops at its bound is exactly 0.
     """

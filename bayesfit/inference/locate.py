@@ -40,7 +40,9 @@ def _by_row(rows: Rows, values: Mapping[str, Any], what: str) -> dict[str, float
         if name in rows.names:
             found[name] = numbers[0]
         else:
-            found |= dict(zip(quantities[name].rows, numbers[quantities[name].positions], strict=True))
+            found |= dict(
+                zip(quantities[name].rows, numbers[quantities[name].positions], strict=True)
+            )
     return found
 
 
@@ -58,16 +60,32 @@ def locate(rows: Rows, values: Mapping[str, Any], what: str, inside: bool) -> Lo
     with np.errstate(all="ignore"):
         choice = _choice(rows, places, targets)
         x = prior.start(given, choice)
-        unset = ~prior.mask([name for name, numbers in given.items() if not np.isnan(numbers).all()])
+        unset = ~prior.mask(
+            [name for name, numbers in given.items() if not np.isnan(numbers).all()]
+        )
         ordered = prior.mask([p.name for p in prior.continuous if p.law.name == "Ordered"])
         x = np.where(np.isfinite(x) | ~(unset | ordered), x, 0.0)
-        x = _solve(rows, x, choice, places, targets) if wanted else np.nan_to_num(x, posinf=0, neginf=0)
+        x = (
+            _solve(rows, x, choice, places, targets)
+            if wanted
+            else np.nan_to_num(x, posinf=0, neginf=0)
+        )
         reached = rows(x, choice)[places]
-    if wrong := [n for n, ok in zip(wanted, np.isclose(reached, targets, 1e-7, 1e-12), strict=True) if not ok]:
-        raise SpecError(f"{what}: the model does not allow these values of {listing(wrong)}; check the priors' ranges")
+    if wrong := [
+        n for n, ok in zip(wanted, np.isclose(reached, targets, 1e-7, 1e-12), strict=True) if not ok
+    ]:
+        raise SpecError(
+            f"{what}: the model does not allow these values of {listing(wrong)}; check the priors' ranges"
+        )
     if inside and not np.isfinite(x).all():
-        raise SpecError(f"{what}: a value among {listing(wanted)} is on the edge of its range; move it inside")
-    missing = [n for n, kind in zip(rows.names, rows.kinds, strict=True) if kind != "named" and n not in wanted]
+        raise SpecError(
+            f"{what}: a value among {listing(wanted)} is on the edge of its range; move it inside"
+        )
+    missing = [
+        n
+        for n, kind in zip(rows.names, rows.kinds, strict=True)
+        if kind != "named" and n not in wanted
+    ]
     return Located(x, choice, tuple(missing))
 
 
@@ -80,7 +98,9 @@ def _choice(rows: Rows, places: np.ndarray, targets: np.ndarray) -> int:
     return int(np.abs(candidates - targets[chosen]).sum(axis=1).argmin())
 
 
-def _solve(rows: Rows, x: np.ndarray, choice: int, places: np.ndarray, targets: np.ndarray) -> np.ndarray:
+def _solve(
+    rows: Rows, x: np.ndarray, choice: int, places: np.ndarray, targets: np.ndarray
+) -> np.ndarray:
     """Gauss-Newton, for rows that are not parameters themselves, such as a covariance."""
     bounded = rows.density.prior.bounded
     for _ in range(100):

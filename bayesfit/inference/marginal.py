@@ -110,7 +110,9 @@ class Marginal(Objective):
                 for k, direction in zip(names, root, strict=True):
                     moved[k] = slots[k] + signed * direction
                 changes = zip(total, block.slopes(moved)[1], slopes, strict=True)
-                total = [so_far + (after - before) / (2 * step**2) for so_far, after, before in changes]
+                total = [
+                    so_far + (after - before) / (2 * step**2) for so_far, after, before in changes
+                ]
         return total
 
     def given_effects(self, x: np.ndarray) -> Curvature:

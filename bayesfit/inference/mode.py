@@ -50,4 +50,6 @@ class Mode:
         if self.basis is None or not self.is_regular or not self.basis.size:
             return True
         spread = np.sqrt((self.basis**2).sum(axis=1))
-        return bool((np.abs(self.x - other.x) <= 0.2 * spread + 1e-9 * np.abs(self.x))[spread > 0].all())
+        return bool(
+            (np.abs(self.x - other.x) <= 0.2 * spread + 1e-9 * np.abs(self.x))[spread > 0].all()
+        )

@@ -37,7 +37,9 @@ def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
 
 def in_parallel(function: Any, points: np.ndarray, cost: float, most: int) -> np.ndarray:
     """`function` of each row of `points`, at most `most` at a time; on threads if that pays."""
-    workers = min(len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8)
+    workers = min(
+        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8
+    )
 
     def quietly(batch: np.ndarray) -> np.ndarray:
         with np.errstate(all="ignore"):

@@ -6,7 +6,6 @@ them, meet in one Schur complement.
 """
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
 
@@ -72,8 +71,12 @@ def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slic
         tried = chosen.copy()
         tried[factor] = True
         inside = tried[rows] & tried[columns]
-        links = sparse.coo_array((np.ones(inside.sum()), (rows[inside], columns[inside])), (count, count))
-        labels = np.unique(connected_components(links, directed=False)[1][tried], return_inverse=True)[1]
+        links = sparse.coo_array(
+            (np.ones(inside.sum()), (rows[inside], columns[inside])), (count, count)
+        )
+        labels = np.unique(
+            connected_components(links, directed=False)[1][tried], return_inverse=True
+        )[1]
         sizes = np.bincount(labels)
         if sizes.max() <= _LARGEST_BLOCK and len(sizes) * sizes.max() <= 5 * tried.sum():
             chosen, blocks[tried] = tried, labels
@@ -98,7 +101,11 @@ class Layout:
             )
         self.blocked = self.blocked[np.argsort(blocks[self.blocked], kind="stable")]
         sizes = np.bincount(blocks[self.blocked], minlength=1)
-        self.groups, self.side, self.coupled = len(sizes), max(int(sizes.max()), 1), len(self.others)
+        self.groups, self.side, self.coupled = (
+            len(sizes),
+            max(int(sizes.max()), 1),
+            len(self.others),
+        )
         within = np.arange(len(self.blocked)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.padded = self.groups * self.side
         # An effect's seat: its place in the padded blocks, or after them among the rest.
@@ -115,7 +122,9 @@ class Layout:
         self.places = self._places(i, j)
         self.places[crossing] = self.padded * self.side + np.searchsorted(self.cross_cells, cells)
         # Two lanes also make the mirrored entries, which `cross` keeps only once.
-        mirrored = np.repeat([p.first is not p.second for p in pairs], np.diff(self.ends, prepend=0))
+        mirrored = np.repeat(
+            [p.first is not p.second for p in pairs], np.diff(self.ends, prepend=0)
+        )
         self._mirrored = np.flatnonzero(mirrored & ~crossing)
         self._all_places = np.concatenate([self.places, self._places(j, i)[self._mirrored]])
 
@@ -132,7 +141,9 @@ class Layout:
 
         Blocks are independent given the rest, so one vector serves the same seat of them all.
         """
-        seats = np.where(self.seats < self.padded, self.seats % self.side, self.seats - self.padded + self.side)
+        seats = np.where(
+            self.seats < self.padded, self.seats % self.side, self.seats - self.padded + self.side
+        )
         total, step = self.side + self.coupled, max(_CELLS_AT_A_TIME // self.count, 1)
         for start in range(0, total, step):
             yield (seats == np.arange(start, min(start + step, total))[:, None]) * 1.0
@@ -203,7 +214,9 @@ class Factor:
             taken = self.cross.mT @ self.cross
         else:
             places = np.divmod(layout.cross_cells, coupled)
-            self.cross = self._sparse_blocks @ sparse.csr_array((values, places), (layout.padded, coupled))
+            self.cross = self._sparse_blocks @ sparse.csr_array(
+                (values, places), (layout.padded, coupled)
+            )
             taken = (self.cross.T @ self.cross).toarray()
         rest = entries[..., layout.rest_start :].reshape(*batch, coupled, coupled) - taken
         self.rest = _inverse_cholesky(rest + np.eye(coupled))

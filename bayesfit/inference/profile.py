@@ -51,12 +51,18 @@ class _Walk:
         return np.inf, np.nan
 
     def has_left(self) -> bool:
-        return bool(np.abs(self.basis @ (self.reached * self.ahead))[self.objective.bounded].max(initial=0) > _OPEN_LOG_MOVE or self.reached > 1e7)
+        return bool(
+            np.abs(self.basis @ (self.reached * self.ahead))[self.objective.bounded].max(initial=0)
+            > _OPEN_LOG_MOVE
+            or self.reached > 1e7
+        )
 
     def find(self, wanted: float, t: float) -> np.ndarray | None:
         """The point at which the root is `wanted`; None if it never falls that far."""
         low, high = 0.0, np.inf
-        longest = 4 / max(np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300)
+        longest = 4 / max(
+            np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300
+        )
         t = min(t, longest)
         for _ in range(80):
             root, slope = self.visit(t)
@@ -69,7 +75,13 @@ class _Walk:
             if high - low < 1e-8 * (1 + low):
                 break
             farthest = min(high, 4 * t, t + longest)
-            t = t + step if low < t + step < farthest else farthest if high == np.inf else (low + high) / 2
+            t = (
+                t + step
+                if low < t + step < farthest
+                else farthest
+                if high == np.inf
+                else (low + high) / 2
+            )
         return self.x
 
 
@@ -94,7 +106,9 @@ class Profiler:
         if not 0 < length < np.inf:
             return None
         mode = self.mode
-        return _Walk(self.objective, mode.value, mode.inside, self.basis, side * slope / length, self.movable)
+        return _Walk(
+            self.objective, mode.value, mode.inside, self.basis, side * slope / length, self.movable
+        )
 
     def end(self, row: int, side: int, root: float) -> float:
         """The row's value, below (-1) or above (1), where twice the fall is `root` squared."""
@@ -128,11 +142,15 @@ class Profiler:
                 continue
             outward = self.reading.heading[row] == side
             end = None if outward else walk.find(root, root)
-            far = 5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
+            far = (
+                5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
+            )
             walk = self._walk(self.slopes[row], side)
             assert walk is not None
             for t in np.linspace(0, far, count // 2 + 1)[1:]:
                 if np.isfinite(fall := walk.visit(t, 1e-4)[0]):
                     found.append((float(self._value(row, walk.x)), self.mode.value - fall**2 / 2))
-        values, heights = np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T
+        values, heights = (
+            np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T
+        )
         return values, heights

@@ -62,7 +62,10 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
             if not np.isfinite(value):  # its line search needs a finite slope to back away on
                 away = u - best[1]
                 fall = 10 + abs(best[0]) if np.isfinite(best[0]) else 0.0
-                value, slope = np.nan_to_num(best[0], neginf=0) - fall, -2 * fall * away / max(away @ away, 1e-300)
+                value, slope = (
+                    np.nan_to_num(best[0], neginf=0) - fall,
+                    -2 * fall * away / max(away @ away, 1e-300),
+                )
             seen[key] = value, slope
         return seen[key]
 
@@ -74,7 +77,11 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
         chatter.setLevel(logging.CRITICAL)
         try:
             pm.find_MAP(
-                model=model, jitter=False, progressbar=False, compile_kwargs={"mode": mode}, **options
+                model=model,
+                jitter=False,
+                progressbar=False,
+                compile_kwargs={"mode": mode},
+                **options,
             )
         except _InterruptedError:
             raise KeyboardInterrupt from None
@@ -83,7 +90,9 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
     return best[1]
 
 
-def ascend(objective: Objective, x: np.ndarray, trail: Trail, basis: np.ndarray | None) -> np.ndarray:
+def ascend(
+    objective: Objective, x: np.ndarray, trail: Trail, basis: np.ndarray | None
+) -> np.ndarray:
     """Up from `x`. `basis` is an earlier whitening, if there is one."""
     start, slope = objective.gradient(x)
     if not np.isfinite(start):

@@ -37,7 +37,9 @@ def limit_of(values: np.ndarray) -> np.ndarray:
     first, second = np.abs(np.diff(values, axis=0))
     diverges = ~np.isfinite(values[2]) | (second > 0.5 * first)
     vanishes = np.abs(values[2]) < 1e-3 * np.abs(values[1])
-    return np.where(diverges, np.copysign(np.inf, values[1] - values[0]), np.where(vanishes, 0.0, values[2]))
+    return np.where(
+        diverges, np.copysign(np.inf, values[1] - values[0]), np.where(vanishes, 0.0, values[2])
+    )
 
 
 def read(rows: Rows, mode: Mode) -> Reading:
@@ -46,7 +48,9 @@ def read(rows: Rows, mode: Mode) -> Reading:
     none = np.zeros(len(estimates), dtype=bool)
     heading, unidentified, moot = np.zeros(len(estimates)), none, none
     if mode.basis is None:
-        return Reading(estimates, estimates * np.nan, np.zeros((len(none), 0)), heading, none, none, none)
+        return Reading(
+            estimates, estimates * np.nan, np.zeros((len(none), 0)), heading, none, none, none
+        )
     slopes = rows.slopes(x, mode.basis, choice)
     errors = np.linalg.norm(slopes, axis=1)
     noise = 1e-4 * errors + 1e-11 * np.abs(estimates)
@@ -68,7 +72,9 @@ def read(rows: Rows, mode: Mode) -> Reading:
         path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
         approach = path[1] - rows(x - mode.runaway, choice)
         moving = (np.abs(approach) > 30 * noise) & (heading == 0)
-        limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), limit_of(path), path[2])
+        limits = np.where(
+            np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), limit_of(path), path[2]
+        )
         moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
         unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))
         moving &= ~unforced
@@ -79,9 +85,19 @@ def read(rows: Rows, mode: Mode) -> Reading:
     elif mode.level is not None and mode.edge is not None:
         moot = loose & ~depends(_still_level(rows, mode))
     unidentified = loose & ~moot
-    rough = depends(mode.rough) | depends(np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None) & (errors == 0)
+    rough = depends(mode.rough) | depends(
+        np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None
+    ) & (errors == 0)
     errors = np.where(loose | rough | (heading != 0) | (rows.kinds == "choice"), np.nan, errors)
-    return Reading(np.where(loose, np.nan, estimates), errors, slopes, heading, unidentified, moot, rough & ~loose)
+    return Reading(
+        np.where(loose, np.nan, estimates),
+        errors,
+        slopes,
+        heading,
+        unidentified,
+        moot,
+        rough & ~loose,
+    )
 
 
 def _still_level(rows: Rows, mode: Mode) -> np.ndarray:

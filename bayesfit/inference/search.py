@@ -72,7 +72,9 @@ class _Searcher:
         self.plain = Objective(self.density, objective.target, objective.choice)
         self.sketch = self.plain
         if not self.plain.cheap:
-            self.sketch = Objective(self.density.thinned(_EXPLORED_ROWS), objective.target, objective.choice)
+            self.sketch = Objective(
+                self.density.thinned(_EXPLORED_ROWS), objective.target, objective.choice
+            )
 
     def _nowhere(self) -> Mode:
         basis = np.zeros((len(self.origin), 0))
@@ -96,7 +98,11 @@ class _Searcher:
         likelihood = Objective(self.density, "mle", self.objective.choice)
         moved = newton(likelihood, x, np.zeros((len(x), 0)), [], 1e-2, steps=8).x
         moved = np.where(self.plain.bounded, np.clip(moved, x - 2, x + 2), moved)
-        return starts.scan_logs(self.objective, moved if self.objective.value(moved) > self.objective.value(x) else x, few=True)
+        return starts.scan_logs(
+            self.objective,
+            moved if self.objective.value(moved) > self.objective.value(x) else x,
+            few=True,
+        )
 
     def quick(self, earlier: Mode | None) -> Mode:
         if not self.density.size:
@@ -144,7 +150,11 @@ class _Searcher:
         basis = None
         if warm and earlier is not None:
             x = earlier.inside
-            basis = earlier.basis if earlier.is_regular and not earlier.zeros and not objective.cheap else None
+            basis = (
+                earlier.basis
+                if earlier.is_regular and not earlier.zeros and not objective.cheap
+                else None
+            )
         elif (prepared := self._prepared(self.origin, not has_kinks)) is not None:
             x = self._without_effects(prepared)
         else:
@@ -192,28 +202,39 @@ class _Searcher:
                 self._add(modes, [self._prepared(self.origin, fit_locations=False)])
         if density.traits.one_mode and first.status != "not_converged":
             if not tame_priors and first.is_regular and density.size <= 40 and not density.effects:
-                self._add(modes, starts.other_peaks(self.sketch, first.x, self.sketch.value(first.x), 3))
+                self._add(
+                    modes, starts.other_peaks(self.sketch, first.x, self.sketch.value(first.x), 3)
+                )
             return
         if from_given and objective.target == "mle":
             self._add(modes, [self._prepared(self.origin)])
         far = starts.scattered(objective, self.origin, first.x)
         for count in (_RESTARTS, _MORE_RESTARTS):
             count = count if density.size <= 30 and not density.effects else count // 4
-            tried = [self._prepared(x, fit_locations=i % 2 == 1) for i, x in enumerate(islice(far, count))]
+            tried = [
+                self._prepared(x, fit_locations=i % 2 == 1)
+                for i, x in enumerate(islice(far, count))
+            ]
             self._add(modes, tried)
             best = self._ranked(modes)[0]
             if best.value > -np.inf:
-                self._add(modes, starts.other_peaks(self.sketch, best.x, self.sketch.value(best.x), 5))
+                self._add(
+                    modes, starts.other_peaks(self.sketch, best.x, self.sketch.value(best.x), 5)
+                )
             best = self._ranked(modes)[0]
             # More starts are worth their time only while the answer is in doubt.
-            if best.status == "unbounded" or (best.is_regular and (best is first or self._ties(best, first))):
+            if best.status == "unbounded" or (
+                best.is_regular and (best is first or self._ties(best, first))
+            ):
                 return
 
     @staticmethod
     def _ties(a: Mode, b: Mode) -> bool:
         return abs(a.value - b.value) < 1e-4
 
-    def _add(self, modes: list[Mode], points: Sequence[np.ndarray | None], explore: bool = True) -> None:
+    def _add(
+        self, modes: list[Mode], points: Sequence[np.ndarray | None], explore: bool = True
+    ) -> None:
         """Climbs from each point, and keeps the modes that are new and not far below the best."""
         objective = self.objective
         scout = objective if self.density.effects else self.sketch
@@ -226,7 +247,9 @@ class _Searcher:
                 x, found = top.x, [m for m in modes if m.status == "found"]
                 value = top.value if scout is objective else objective.value(x)
                 best = max((mode.value for mode in found), default=-np.inf)
-                margin = (12 if top.converged else 0) + 0.02 * abs(best) * (scout.density is not self.density)
+                margin = (12 if top.converged else 0) + 0.02 * abs(best) * (
+                    scout.density is not self.density
+                )
                 if not value > best - margin or any(self._is_near(m, x, value) for m in found):
                     continue
                 trail = trail if scout is objective else []
@@ -243,13 +266,23 @@ class _Searcher:
         """By height; among equals, such as relabellings, the nearest to the start comes first."""
         usable = modes
         if self.density.traits.mixture:
-            usable = [m for m in modes if self._is_sound(m)] or [m for m in modes if m.status == "found"] or modes
+            usable = (
+                [m for m in modes if self._is_sound(m)]
+                or [m for m in modes if m.status == "found"]
+                or modes
+            )
         best = max(mode.value for mode in usable)
         slack = _TIE + 1e-10 * abs(best)
 
         def order(mode: Mode) -> tuple[float, bool, float]:
-            tied = mode.value >= best - (slack if mode.status != "found" or not mode.is_regular else 100 * slack)
-            nearness = float(np.abs(mode.x - self.origin)[~self.objective.bounded].sum()) if self.start.given else 0.0
+            tied = mode.value >= best - (
+                slack if mode.status != "found" or not mode.is_regular else 100 * slack
+            )
+            nearness = (
+                float(np.abs(mode.x - self.origin)[~self.objective.bounded].sum())
+                if self.start.given
+                else 0.0
+            )
             return (-best if tied else -mode.value, mode.status != "found", nearness)
 
         return sorted(usable, key=order)
@@ -258,7 +291,12 @@ class _Searcher:
         """A mixture's likelihood has spikes where a component shrinks onto a few points."""
         if not mode.is_regular:
             return False
-        lines = [(line, law) for line in self.density.bound.observed for law in line.law.walk() if "w" in law.arguments]
+        lines = [
+            (line, law)
+            for line in self.density.bound.observed
+            for law in line.law.walk()
+            if "w" in law.arguments
+        ]
         parameters = self.density.parameters(mode.x, mode.choice)
         shares = Evaluator([law.arguments["w"] for _, law in lines])(parameters, 1)
         return all(

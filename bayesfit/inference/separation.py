@@ -25,7 +25,9 @@ def examine(
     if level.shape[1] == 1:
         return unforced, None
     directions = np.column_stack([level, mode.runaway])
-    ahead, behind = (density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1))
+    ahead, behind = (
+        density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1)
+    )
     moves = (ahead - behind).T / 2
     parts = []
     for line in density.lines:
@@ -37,11 +39,15 @@ def examine(
     matrix, margins = changes[:, :-1], changes[:, -1]
     eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
     null = level @ vectors[:, eigenvalues <= 1e-12 * eigenvalues[-1]]
-    simple = all(len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines)
+    simple = all(
+        len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines
+    )
     still = all(np.abs(part).max() < 1e-6 for part in shared)
     if simple and still and density.traits.one_mode:
         moved = np.abs(margins) > 1e-6 * np.abs(margins).max()
-        constraints = (matrix * np.sign(margins)[:, None])[moved][np.argsort(np.abs(margins[moved]))]
+        constraints = (matrix * np.sign(margins)[:, None])[moved][
+            np.argsort(np.abs(margins[moved]))
+        ]
         slopes = rows.slopes(mode.x, level, mode.choice)
         for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
             unforced[row] = _can_separate_without(constraints, signs[row] * slopes[row])

@@ -28,7 +28,11 @@ class _Edge:
 
 
 def settle(
-    objective: Objective, x: np.ndarray, origin: np.ndarray, trail: Trail, zeros: tuple[int, ...] = ()
+    objective: Objective,
+    x: np.ndarray,
+    origin: np.ndarray,
+    trail: Trail,
+    zeros: tuple[int, ...] = (),
 ) -> Mode:
     """`origin` is where the search began, and `zeros` are coordinates to hold still."""
     size = len(x)
@@ -49,7 +53,14 @@ def settle(
         top = newton(objective, x, pinned, trail, tolerance)
         if not np.isfinite(top.value) or _has_no_maximum(objective, top, origin, trail):
             status = "unbounded" if top.value > -np.inf else "not_converged"
-            return Mode(top.x, top.value, objective.choice, np.zeros((size, 0)), status, edge=_far_logs(objective, top.x, origin))  # type: ignore[arg-type]
+            return Mode(
+                top.x,
+                top.value,
+                objective.choice,
+                np.zeros((size, 0)),
+                status,
+                edge=_far_logs(objective, top.x, origin),
+            )  # type: ignore[arg-type]
         x, found = _find_edges(objective, top, whiten(objective, top.x, pinned), origin, edges)
         edges += found
         if tolerance < 1e-10 and x is top.x and not found:
@@ -90,7 +101,10 @@ def _find_edges(
     """The edges that `top` lies against, and a point on them; or a better point inside."""
     x, value, found = top.x, top.value, []
     for places, steps in objective.prior.edges:
-        spread = np.linalg.norm(steps @ frame.basis[places]) + 1e3 * np.abs(steps @ frame.null[places]).sum()
+        spread = (
+            np.linalg.norm(steps @ frame.basis[places])
+            + 1e3 * np.abs(steps @ frame.null[places]).sum()
+        )
         travelled = steps @ (x - origin)[places] / (steps @ steps)
         if spread < _UNCERTAIN_LOG or abs(travelled) < 1 or (len(places) > 1 and travelled > 0):
             continue
@@ -105,7 +119,9 @@ def _find_edges(
         inside = objective.values(x - np.outer(back, outward))
         if inside.max() > value + _slack(value):
             return x - back[inside.argmax()] * outward, found
-        if (lower := inside < value - min(0.05, (value - inside.min()) / 2)).any() and inside.min() < value - 1e-3:
+        if (
+            lower := inside < value - min(0.05, (value - inside.min()) / 2)
+        ).any() and inside.min() < value - 1e-3:
             beyond = objective.value(x + 25 * outward)
             push = 25 * (value - _slack(value) / 100 <= beyond < value + 0.01)
             found.append(_Edge(outward, -(push + back[lower.argmax()]) * outward))
@@ -117,7 +133,11 @@ def _classify(
     objective: Objective, top: Top, pinned: np.ndarray, origin: np.ndarray, trail: Trail
 ) -> Mode:
     frame = whiten(objective, top.x, pinned)
-    if not frame.null.size and frame.rising is None and is_regular(objective, top.x, top.value, frame.basis):
+    if (
+        not frame.null.size
+        and frame.rising is None
+        and is_regular(objective, top.x, top.value, frame.basis)
+    ):
         status = "found" if top.converged else "not_converged"
         return Mode(top.x, top.value, objective.choice, frame.basis, status)  # type: ignore[arg-type]
     scales = reaches(objective, top.x, top.value)[:, None]
@@ -150,11 +170,22 @@ def _classify(
         if profile(heading) > -slack and min(profile(-k * heading) for k in (1, 2)) < -1e-3:
             runaway = heading
             break
-    changes = np.array([[profile(side * 0.5 * d) for side in (1, -1)] for d in (scales * odd).T]).reshape(-1, 2)
+    changes = np.array(
+        [[profile(side * 0.5 * d) for side in (1, -1)] for d in (scales * odd).T]
+    ).reshape(-1, 2)
     is_level = (changes.max(axis=1) > -slack) | (runaway is not None)
     status = "found" if remaining < 1e-5 and changes.max(initial=0) < 1e-3 else "not_converged"
     level, rough = (scales * odd[:, mask] if mask.any() else None for mask in (is_level, ~is_level))
-    return Mode(top.x, top.value, objective.choice, frame.basis, status, runaway=runaway, level=level, rough=rough)  # type: ignore[arg-type]
+    return Mode(
+        top.x,
+        top.value,
+        objective.choice,
+        frame.basis,
+        status,
+        runaway=runaway,
+        level=level,
+        rough=rough,
+    )  # type: ignore[arg-type]
 
 
 def _settle_at_corner(
@@ -167,12 +198,16 @@ def _settle_at_corner(
         scales = reaches(objective, x, value)
         before = value
         for j in sorted(set(range(size)) - {*zeros, *walls}):
-            if (wall := _against_wall(objective, x, value, scales[j] * np.eye(size)[j])) is not None:
+            if (
+                wall := _against_wall(objective, x, value, scales[j] * np.eye(size)[j])
+            ) is not None:
                 x, value, walls = wall, objective.value(wall), [*walls, j]
         free = sorted(set(range(size)) - {*zeros, *walls})
         basis, null = secant_basis(objective, x, np.diag(scales)[:, free])
 
-        def gradient(u: np.ndarray, x: np.ndarray = x, basis: np.ndarray = basis) -> tuple[float, np.ndarray]:
+        def gradient(
+            u: np.ndarray, x: np.ndarray = x, basis: np.ndarray = basis
+        ) -> tuple[float, np.ndarray]:
             moved, slope = objective.gradient(x + basis @ u)
             return moved, slope @ basis
 
@@ -188,7 +223,11 @@ def _settle_at_corner(
         trail.append((value, x))
         if (gain := value - before) < 1e-9:
             break
-    if _far_logs(objective, x, origin)[free].any() and (not np.isfinite(value) or gain > 1e-4 or objective.value(x + _far_logs(objective, x, origin)) > value - _slack(value)):
+    if _far_logs(objective, x, origin)[free].any() and (
+        not np.isfinite(value)
+        or gain > 1e-4
+        or objective.value(x + _far_logs(objective, x, origin)) > value - _slack(value)
+    ):
         return None
     frame = whiten(objective, x, np.eye(size)[:, [*zeros, *walls]])
     smooth = not frame.null.size and is_regular(objective, x, value, frame.basis)
@@ -209,7 +248,9 @@ def _settle_at_corner(
     )
 
 
-def _against_wall(objective: Objective, x: np.ndarray, value: float, move: np.ndarray) -> np.ndarray | None:
+def _against_wall(
+    objective: Objective, x: np.ndarray, value: float, move: np.ndarray
+) -> np.ndarray | None:
     """The last possible point along `move` or against it, if the objective rises right up to it."""
     for step in (move, -move):
         lengths = 4.0 ** np.arange(-20, 4)

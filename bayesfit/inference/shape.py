@@ -5,7 +5,9 @@ import numpy as np
 from bayesfit.inference.objective import Objective
 
 
-def is_quadratic(objective: Objective, x: np.ndarray, value: float, directions: np.ndarray) -> np.ndarray:
+def is_quadratic(
+    objective: Objective, x: np.ndarray, value: float, directions: np.ndarray
+) -> np.ndarray:
     """For each direction of unit curvature, whether the objective falls as that curvature says."""
     agrees = np.zeros(directions.shape[1], dtype=bool)
     for length in (0.03, 0.001, 0.3):
@@ -42,12 +44,16 @@ def reaches(objective: Objective, x: np.ndarray, value: float) -> np.ndarray:
         falls = np.where(beyond, fall, falls)
     lengths = np.where(falls > 0, 10.0**high, np.inf).reshape(2, size)
     open_ground = np.where(np.isfinite(falls).reshape(2, size), lengths, np.inf).min(axis=0)
-    found = np.where(np.isfinite(open_ground), open_ground, np.where(np.isinf(lengths), 0, lengths).max(axis=0))
+    found = np.where(
+        np.isfinite(open_ground), open_ground, np.where(np.isinf(lengths), 0, lengths).max(axis=0)
+    )
     found = np.where(found > 0, found, 1.0)
     return np.where(objective.bounded, np.minimum(found, 3.0), found)
 
 
-def secant_basis(objective: Objective, x: np.ndarray, axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def secant_basis(
+    objective: Objective, x: np.ndarray, axes: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
     """Whitens by the change of the gradient over a standard error or two, which kinks do not upset.
 
     Returns that basis, and any directions in which nothing changes.
@@ -67,7 +73,11 @@ def secant_basis(objective: Objective, x: np.ndarray, axes: np.ndarray) -> tuple
             flat = np.abs(eigenvalues) < 1e-10
             centre = objective.value(x)
             flat &= np.abs(objective.values(x + directions.T) - centre) < 1e-8
-            null, directions, eigenvalues = directions[:, flat], directions[:, ~flat], eigenvalues[~flat]
+            null, directions, eigenvalues = (
+                directions[:, flat],
+                directions[:, ~flat],
+                eigenvalues[~flat],
+            )
         elif eigenvalues.min() < 1e-3:
             break
         axes = directions / np.sqrt(np.maximum(np.abs(eigenvalues), 0.01))

@@ -48,13 +48,20 @@ def _spread_names(objective: Objective) -> tuple[set[str], set[str]]:
     """The unknowns of the locations, and those that are themselves a noise's sigma."""
     laws = [law for line in objective.density.bound.observed for law in line.law.walk()]
     found = [
-        {name for law in laws if (v := law.arguments.get(getattr(law.distribution, role))) for name in v.unknowns}
+        {
+            name
+            for law in laws
+            if (v := law.arguments.get(getattr(law.distribution, role)))
+            for name in v.unknowns
+        }
         for role in ("location", "scale")
     ]
     return found[0], found[1] - found[0]
 
 
-def find_reach(objective: Objective, rows: Rows, mode: Mode, reading: Reading, level: float) -> Reach:
+def find_reach(
+    objective: Objective, rows: Rows, mode: Mode, reading: Reading, level: float
+) -> Reach:
     assert mode.basis is not None
     lines, prior = objective.density.bound.observed, objective.prior
     tail, size = (1 + level) / 2, len(rows.names)
@@ -64,7 +71,10 @@ def find_reach(objective: Objective, rows: Rows, mode: Mode, reading: Reading, l
     group_scales = prior.mask(objective.density.effect_scales) & prior.bounded
     spreads = prior.bounded & ~prior.mask(in_location) | group_scales
     rank = max(mode.basis.shape[1] - int((spreads & (variances > 0)).sum()), 0)
-    count = sum(line.count * (1 if line.law.core.distribution.event_axes else line.data[0].size) for line in lines)
+    count = sum(
+        line.count * (1 if line.law.core.distribution.event_axes else line.data[0].size)
+        for line in lines
+    )
     has_spread = any(map(_has_spread, lines))
     if objective.density.traits.normal_mean is not None:
         has_spread = bool(in_noise)
@@ -93,7 +103,9 @@ def find_reach(objective: Objective, rows: Rows, mode: Mode, reading: Reading, l
     roots = np.where(is_spread & finite, np.maximum(roots, biased), roots)
     multiples = np.maximum(multiples, roots)
     if not has_spread and len(mode.x) > 1:  # Bartlett's correction, at its usual size
-        roots = np.maximum(roots, normal * np.sqrt(1 + min(len(mode.x) / sum(map(_trials, lines)), 0.5)))
+        roots = np.maximum(
+            roots, normal * np.sqrt(1 + min(len(mode.x) / sum(map(_trials, lines)), 0.5))
+        )
     if mode.walls:  # twice the fall at a wall has two degrees of freedom
         roots = np.where(reading.rough, np.sqrt(-2 * np.log1p(-level)), roots)
     return Reach(roots, multiples, count, freedom)
@@ -101,7 +113,10 @@ def find_reach(objective: Objective, rows: Rows, mode: Mode, reading: Reading, l
 
 def _depends(rows: Rows, coordinates: np.ndarray) -> np.ndarray:
     names = {name for name, place in rows.density.prior.slices.items() if coordinates[place].any()}
-    return np.array([not names.isdisjoint(q.value.unknowns) for q in rows.quantities for _ in q.rows], dtype=bool)
+    return np.array(
+        [not names.isdisjoint(q.value.unknowns) for q in rows.quantities for _ in q.rows],
+        dtype=bool,
+    )
 
 
 def _shares_of_groups(objective: Marginal, rows: Rows, mode: Mode) -> tuple[np.ndarray, int]:
@@ -112,9 +127,15 @@ def _shares_of_groups(objective: Marginal, rows: Rows, mode: Mode) -> tuple[np.n
     held = np.eye(len(mode.x))[:, objective.bounded]
     known, unknown = objective.given_effects(mode.inside), objective.curvature(mode.inside)
     for curvature in (known, unknown):
-        axes, matrix = restricted(curvature.axes, curvature.matrix, held) if held.size else (curvature.axes, curvature.matrix)
+        axes, matrix = (
+            restricted(curvature.axes, curvature.matrix, held)
+            if held.size
+            else (curvature.axes, curvature.matrix)
+        )
         eigenvalues, vectors = np.linalg.eigh(matrix)
-        bases.append(axes @ vectors[:, eigenvalues > 1e-7] / np.sqrt(eigenvalues[eigenvalues > 1e-7]))
+        bases.append(
+            axes @ vectors[:, eigenvalues > 1e-7] / np.sqrt(eigenvalues[eigenvalues > 1e-7])
+        )
         variances.append((rows.slopes(mode.x, bases[-1], mode.choice) ** 2).sum(axis=1))
     shares = np.clip(np.nan_to_num(1 - variances[0] / variances[1]), 0, 1)
     ratios = np.linalg.svd(np.linalg.lstsq(bases[1], bases[0])[0], compute_uv=False) ** 2

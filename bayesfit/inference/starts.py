@@ -18,9 +18,16 @@ def landmarks(objective: Objective) -> np.ndarray:
     """Values from the data, any of which a location or a threshold may lie near."""
     lines = objective.density.bound.observed
     columns = [line.data for line in lines]
-    columns += [v.array for line in lines for v in walk(line.law.values) if isinstance(v, Known) and v.rows and v.ndim == 1][:4]
+    columns += [
+        v.array
+        for line in lines
+        for v in walk(line.law.values)
+        if isinstance(v, Known) and v.rows and v.ndim == 1
+    ][:4]
     shares = np.linspace(0, 1, 61)
-    found = [np.quantile(c.ravel()[:: 1 + c.size // 5000], shares, method="nearest") for c in columns]
+    found = [
+        np.quantile(c.ravel()[:: 1 + c.size // 5000], shares, method="nearest") for c in columns
+    ]
     values = np.unique(np.concatenate(found))
     return values[np.isfinite(values)]
 
@@ -43,11 +50,15 @@ def scan_logs(objective: Objective, x: np.ndarray, few: bool = False) -> np.ndar
     logs = np.flatnonzero(objective.bounded)
     for j in logs if len(logs) <= _MOST_SCANNED else ():
         points = _alternatives(objective, x, j, np.zeros(0))
-        points = points[np.isin(np.round(points[:, j] - x[j], 6), (-4, -2, -1, 2))] if few else points
+        points = (
+            points[np.isin(np.round(points[:, j] - x[j], 6), (-4, -2, -1, 2))] if few else points
+        )
         values = objective.values(points)
         if values.max() > value + 2:
             # Of nearly equal points, the nearest: a far one may lie where the gradient is gone.
-            near = np.where(values >= values.max() - 1, np.abs(points[:, j] - x[j]), np.inf).argmin()
+            near = np.where(
+                values >= values.max() - 1, np.abs(points[:, j] - x[j]), np.inf
+            ).argmin()
             x, value = points[near], values[near]
     return x
 
@@ -88,7 +99,12 @@ def other_peaks(objective: Objective, x: np.ndarray, value: float, most: int) ->
 def scattered(objective: Objective, origin: np.ndarray, best: np.ndarray) -> Iterator[np.ndarray]:
     """Starts that differ in every coordinate. They depend on no seed, so neither do the modes."""
     generator, size = np.random.default_rng(0), len(origin)
-    responses = np.concatenate([np.quantile(line.data, np.linspace(0.03, 0.97, 20)) for line in objective.density.bound.observed])
+    responses = np.concatenate(
+        [
+            np.quantile(line.data, np.linspace(0.03, 0.97, 20))
+            for line in objective.density.bound.observed
+        ]
+    )
     marks = landmarks(objective)
     yield np.where(objective.bounded, best, -best)
     while True:
@@ -101,9 +117,15 @@ def scattered(objective: Objective, origin: np.ndarray, best: np.ndarray) -> Ite
             elif kind == 2:
                 free = best * np.exp(1.5 * noise) * generator.choice([1, 1, 1, -1], size)
             else:
-                free = np.where(generator.random(size) < 0.4, generator.choice(marks, size), np.exp(2 * noise - 1))
+                free = np.where(
+                    generator.random(size) < 0.4,
+                    generator.choice(marks, size),
+                    np.exp(2 * noise - 1),
+                )
             centre = np.clip(best, origin - 8, origin + 8) if kind == 2 else origin
-            yield np.where(objective.bounded, centre + generator.normal(size=size) * (0.3 + kind / 2), free)
+            yield np.where(
+                objective.bounded, centre + generator.normal(size=size) * (0.3 + kind / 2), free
+            )
 
 
 def _location(block: Block) -> Value | None:
@@ -138,14 +160,18 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
         for block, evaluator, response in parts:
             slots = {slot.name: v for slot, v in zip(block.slots, block.inputs(c), strict=True)}
             (fitted,) = evaluator(slots, len(points))
-            fitted = fitted.reshape(len(points), *[1] * (response.ndim + 1 - fitted.ndim), *fitted.shape[1:])
+            fitted = fitted.reshape(
+                len(points), *[1] * (response.ndim + 1 - fitted.ndim), *fitted.shape[1:]
+            )
             roots = np.sqrt(np.abs(block.weights)).reshape(-1, *[1] * (response.ndim - 1))
             found.append(((fitted - response) * roots).reshape(len(points), -1))
         return np.hstack(found)
 
     def jacobian(point: np.ndarray) -> np.ndarray:
         steps = 1e-6 * np.where(objective.bounded | (point == 0), 1.0, np.abs(point))
-        ahead, behind = np.split(residuals(point + np.concatenate([np.diag(steps), -np.diag(steps)])), 2)
+        ahead, behind = np.split(
+            residuals(point + np.concatenate([np.diag(steps), -np.diag(steps)])), 2
+        )
         return np.nan_to_num((ahead - behind).T / (2 * steps), posinf=0.0, neginf=0.0)
 
     if not np.isfinite(np.square(residuals(x[None])).sum()):
@@ -155,8 +181,14 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
     for scale in ("jac",) if density.traits.one_mode else (1.0, "jac"):
         try:
             found = solve(
-                lambda point: residuals(point[None])[0], x, jacobian, x_scale=scale,
-                ftol=1e-11, xtol=1e-11, gtol=None, max_nfev=_evaluations(objective),
+                lambda point: residuals(point[None])[0],
+                x,
+                jacobian,
+                x_scale=scale,
+                ftol=1e-11,
+                xtol=1e-11,
+                gtol=None,
+                max_nfev=_evaluations(objective),
             )
         except (ValueError, np.linalg.LinAlgError):
             continue

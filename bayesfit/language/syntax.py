@@ -38,7 +38,9 @@ class Span:
 
     def strip(self) -> "Span":
         text = self.text
-        return self.part(len(text) - len(text.lstrip()), len(text.rstrip())) if text.strip() else self
+        return (
+            self.part(len(text) - len(text.lstrip()), len(text.rstrip())) if text.strip() else self
+        )
 
     def error(
         self, message: str, hint: str = "", kind: type[BayesfitError] = SpecError

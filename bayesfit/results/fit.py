@@ -1,7 +1,9 @@
 """A fitted model: up to three answers, and what the user must know about them."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING
+from os import PathLike
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -13,7 +15,10 @@ from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Problem
 
 if TYPE_CHECKING:
+    from matplotlib.figure import Figure
+
     from bayesfit.api import Model
+    from bayesfit.results.prior_path import PriorPath
 
 _POINT_COLUMNS = {"estimate": "", "se": "_se", "lower": "_lower", "upper": "_upper"}
 _POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper")
@@ -82,3 +87,33 @@ class Fit:
         for column in _POSTERIOR_COLUMNS:
             columns[f"posterior_{column}"] = np.nan if table is None else table[column]
         return pd.DataFrame(columns, index=pd.Index(rows.names, dtype="str"))
+
+    # The views and the later analyses load on first use, so that a plain fit does not wait for them.
+
+    def __repr__(self) -> str:
+        from bayesfit.views.text import fit_text
+
+        return fit_text(self)
+
+    def _repr_html_(self) -> str:
+        from bayesfit.views.notebook import fit_html
+
+        return fit_html(self)
+
+    def plot(self, kind: str = "compare", *subjects: Any, **options: Any) -> "Figure":
+        """Draws one of the plots that docs/plots.md describes, and returns its figure."""
+        from bayesfit.views.plots import plot
+
+        return plot(self, kind, *subjects, **options)
+
+    def report(self, path: str | PathLike[str]) -> None:
+        """Writes one self-contained HTML page."""
+        from bayesfit.views.report import write_report
+
+        write_report(self, path)
+
+    def prior_path(self, name: str, scales: Sequence[float] | None = None) -> "PriorPath":
+        """The MAP of a parameter as its prior's scale runs from narrow to wide."""
+        from bayesfit.results.prior_path import prior_path
+
+        return prior_path(self, name, scales)

@@ -19,7 +19,6 @@ from bayesfit.inference.reading import read
 from bayesfit.results.problem import Problem
 
 
-
 def check_level(level: object) -> float:
     if not isinstance(level, float | np.floating) or not 0 < level < 1:
         raise SpecError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
@@ -52,7 +51,12 @@ class PointEstimate:
         """The number of free parameters that the data can tell apart."""
         mode, prior = self.estimate.mode, self.problem.density.prior
         count = prior.size + sum(parameter.size for parameter in prior.discrete)
-        if mode is not None and mode.level is not None and mode.runaway is None and mode.edge is None:
+        if (
+            mode is not None
+            and mode.level is not None
+            and mode.runaway is None
+            and mode.edge is None
+        ):
             count -= mode.level.shape[1]
         return count - (len(mode.zeros) if mode else 0)
 
@@ -99,7 +103,9 @@ class PointEstimate:
             for noise in found.factor.layout.noise_basis():
                 moves = 1e-4 * np.array([found.factor.colour(each) for each in noise])
                 points = np.broadcast_to(x, (len(moves), len(x)))
-                changes = rows(points, choice, found.z + moves) - rows(points, choice, found.z - moves)
+                changes = rows(points, choice, found.z + moves) - rows(
+                    points, choice, found.z - moves
+                )
                 variances += ((changes / 2e-4) ** 2).sum(axis=0)
         errors = np.sqrt(variances)
         reach = special.ndtri((1 + self.problem.level) / 2) * errors
@@ -118,10 +124,14 @@ class PointEstimate:
     def _position(self, name: str) -> int:
         names = self.problem.rows.names
         if name not in names:
-            raise SpecError(f"there is no row `{name}`; {suggest(str(name), names, f'the rows are {listing(names)}')}")
+            raise SpecError(
+                f"there is no row `{name}`; {suggest(str(name), names, f'the rows are {listing(names)}')}"
+            )
         return names.index(name)
 
-    def profile(self, rows: str | Sequence[str] | None = None, level: float | None = None) -> pd.DataFrame:
+    def profile(
+        self, rows: str | Sequence[str] | None = None, level: float | None = None
+    ) -> pd.DataFrame:
         """Profile intervals at the usual chi-square cutoff, as R's `confint` gives them."""
         every = self.problem.rows
         names = [rows] if isinstance(rows, str) else list(every.names if rows is None else rows)
@@ -141,6 +151,10 @@ class PointEstimate:
             if rows.kinds[position] == "choice":
                 every = np.arange(len(self.estimate.by_choice))
                 candidates = rows(np.tile(self.mode.x, (len(every), 1)), every)[:, position]
-                return pd.Series(self.estimate.by_choice, name=row).groupby(candidates, sort=False).max()
+                return (
+                    pd.Series(self.estimate.by_choice, name=row)
+                    .groupby(candidates, sort=False)
+                    .max()
+                )
             values, heights = self._profiler.curve(position, 3.6, points)
         return pd.Series(heights, index=values, name=row)

@@ -75,7 +75,10 @@ class Posterior:
                 tails[varying] = arviz().ess(draws[varying], method="tail", prob=0.05)
                 errors[varying] = arviz().mcse(draws[varying])
             ends = arviz().eti(pooled, self.problem.level).T
-            moments = self._exact_moments(count) or (pooled.mean(axis=1), pooled.std(axis=1, ddof=1))
+            moments = self._exact_moments(count) or (
+                pooled.mean(axis=1),
+                pooled.std(axis=1, ddof=1),
+            )
         table[:] = np.column_stack([*moments, *ends, ess, tails, r_hat, errors])
         return table
 
@@ -113,7 +116,9 @@ class Posterior:
                 shares, values = self._combinations
                 own = values[:, rows.names.index(row)]
                 totals = [shares[own == candidate].sum() for candidate in quantity.candidates]
-                found[row] = pd.Series(totals, index=pd.Index(quantity.candidates, name=row), name="probability")
+                found[row] = pd.Series(
+                    totals, index=pd.Index(quantity.candidates, name=row), name="probability"
+                )
         return found
 
     @cached_property
@@ -124,7 +129,9 @@ class Posterior:
         chains, rows = self.chains, self.problem.all_rows
         shape, sampled = chains.choice.shape, ("chain", "draw")
         variables: dict[str, Any] = {}
-        coords: dict[str, Any] = {name: np.arange(n) for name, n in zip(sampled, shape, strict=True)}
+        coords: dict[str, Any] = {
+            name: np.arange(n) for name, n in zip(sampled, shape, strict=True)
+        }
         places = dict(coords)
         with np.errstate(all="ignore"):
             arrays = rows.arrays(*chains.flat())
@@ -138,10 +145,17 @@ class Posterior:
                 variables[_not_a_dimension(quantity.name)] = ((*sampled, *axes), array)
         stats = {name: (sampled, v) for name, v in chains.stats.items() if v.shape == shape}
         observed = {
-            variable_name(line.name): ([variable_name(f"{line.name}_dim_{i}") for i in range(line.data.ndim)], line.data)
+            variable_name(line.name): (
+                [variable_name(f"{line.name}_dim_{i}") for i in range(line.data.ndim)],
+                line.data,
+            )
             for line in self.problem.bound.observed
         }
-        facts = {"inference_library": "bayesfit", "sampler": self.sampler, "sample_dims": list(sampled)}
+        facts = {
+            "inference_library": "bayesfit",
+            "sampler": self.sampler,
+            "sample_dims": list(sampled),
+        }
         groups = {
             "posterior": Dataset(variables, coords, facts),
             "sample_stats": Dataset(stats, places, facts),

@@ -60,7 +60,9 @@ class Conditionals:
                 k: slope[k] + sum(weight[k, m] * (anchors[m] - slots[m]) for m in carriers(block))
                 for k in carriers(block)
             }
-            for block, slots, anchors, slope, weight in zip(effects.blocks, base, self._anchors, slopes, weights, strict=True)
+            for block, slots, anchors, slope, weight in zip(
+                effects.blocks, base, self._anchors, slopes, weights, strict=True
+            )
         ]
         factor = effects.layout.factor(grams, c)
         return Normal(c, base, factor.solve(effects.gathered(at_zero, c)), factor)

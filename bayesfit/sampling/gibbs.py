@@ -39,8 +39,14 @@ class Gibbs:
         self.states = []
         for x in guide.points(guide.state[0]):
             rest, c = guide.target.coefficients(x, 0)
-            outer = rest - guide.trial.proposal.log_density(np.linalg.solve(guide.basis, x - guide.centre))
-            self.states.append(self._state(x, self.conditionals.given(c), outer, self.generator.standard_normal(count)))
+            outer = rest - guide.trial.proposal.log_density(
+                np.linalg.solve(guide.basis, x - guide.centre)
+            )
+            self.states.append(
+                self._state(
+                    x, self.conditionals.given(c), outer, self.generator.standard_normal(count)
+                )
+            )
         for _ in range(8):
             self.moved = self.run(_WARM_UP // 2).stats
             if self.moved["acceptance_rate"].mean() > 0.65:
@@ -53,7 +59,9 @@ class Gibbs:
 
     @property
     def is_safe(self) -> bool:
-        return bool(self.moved["acceptance_rate"].mean() > 0.5 and self.moved["accepted"].mean() > 0.1)
+        return bool(
+            self.moved["acceptance_rate"].mean() > 0.5 and self.moved["accepted"].mean() > 0.1
+        )
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
         sweeps_each = max(1.9 / self.guide.trial.efficiency - 0.5, 1.7)
@@ -72,9 +80,15 @@ class Gibbs:
             if kick < self.kicks:
                 z = normal.mean + normal.factor.colour(noise)
                 slopes = effects.state(normal.base, normal.c, z)[2]
-                momentum = momentum + step * (normal.factor.whiten(effects.gathered(slopes, normal.c) - z) + noise)
+                momentum = momentum + step * (
+                    normal.factor.whiten(effects.gathered(slopes, normal.c) - z) + noise
+                )
         moved = self._state(state.x, normal, state.outer, noise)
-        chance = float(np.exp(min(np.nan_to_num(energy + moved.inner - momentum @ momentum / 2, nan=-np.inf), 0)))
+        chance = float(
+            np.exp(
+                min(np.nan_to_num(energy + moved.inner - momentum @ momentum / 2, nan=-np.inf), 0)
+            )
+        )
         return (moved if self.generator.random() < chance else state), chance
 
     def run(self, draws: int, thinning: int = 1) -> Chains:
@@ -91,8 +105,12 @@ class Gibbs:
             chain, draw, state = i % CHAINS, i // CHAINS // thinning, self.states[i % CHAINS]
             rival = self._state(points[i], self.conditionals.given(c[i]), outer[i], state.noise)
             gain = rival.outer + rival.inner - state.outer - state.inner
-            accepted[chain, draw] = np.isfinite(gain) and gain > -self.generator.standard_exponential()
-            state, chances[chain, draw] = self._move_noise(rival if accepted[chain, draw] else state)
+            accepted[chain, draw] = (
+                np.isfinite(gain) and gain > -self.generator.standard_exponential()
+            )
+            state, chances[chain, draw] = self._move_noise(
+                rival if accepted[chain, draw] else state
+            )
             self.states[chain], x[chain, draw], z[chain, draw] = state, state.x, state.z
         stats = {"accepted": accepted, "acceptance_rate": chances}
         return Chains(x, z, np.zeros((CHAINS, draws), dtype=int), stats)

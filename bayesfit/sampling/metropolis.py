@@ -66,7 +66,11 @@ class Metropolis:
     name = "independence Metropolis"
 
     def __init__(
-        self, target: Target, modes: Sequence[Mode], generator: np.random.Generator, progress: Progress
+        self,
+        target: Target,
+        modes: Sequence[Mode],
+        generator: np.random.Generator,
+        progress: Progress,
     ) -> None:
         self.target, self.generator, self.progress = target, generator, progress
         self.centre, self.basis = modes[0].inside, full_basis(modes[0])
@@ -78,8 +82,16 @@ class Metropolis:
             if share > 1e-6
         ]
         self.trial = self._adapt(Proposal(peaks[:_MOST_PEAKS], max(25.0, 8.0 * size)))
-        self._unused: Trial | None = self.trial if len(self.trial.proposal.peaks) == len(peaks) and self._kept_first else None
-        picks = generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights)) if self.is_safe else []
+        self._unused: Trial | None = (
+            self.trial
+            if len(self.trial.proposal.peaks) == len(peaks) and self._kept_first
+            else None
+        )
+        picks = (
+            generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights))
+            if self.is_safe
+            else []
+        )
         self.state = (self.trial.u[picks], self.trial.values[picks], self.trial.log_weights[picks])
 
     @property
@@ -104,13 +116,20 @@ class Metropolis:
         best = last = self._try(proposal, count)
         self._kept_first = True
         for attempt in range(6):
-            if best.is_safe and best.efficiency > (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)[attempt] * (0.7 if cost * count > _FREE else 1):
+            if best.is_safe and best.efficiency > (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)[attempt] * (
+                0.7 if cost * count > _FREE else 1
+            ):
                 break
-            if last.efficiency == 0 or (attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY):
+            if last.efficiency == 0 or (
+                attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
+            ):
                 break
             splits = 3 if attempt in (1, 3) and size <= 15 else 1
             freedom = max(8.0, 3.0 * size) if attempt < 3 else max(4.0, size)
-            last = self._try(last.proposal.refitted(last.u, last.log_weights, splits, freedom), count if attempt < 1 else 2 * count)
+            last = self._try(
+                last.proposal.refitted(last.u, last.log_weights, splits, freedom),
+                count if attempt < 1 else 2 * count,
+            )
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best, self._kept_first = last, False
         return best

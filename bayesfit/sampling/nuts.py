@@ -15,7 +15,14 @@ from bayesfit.sampling.metropolis import full_basis
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.target import Target, draw_choices
 
-_STATS = {"diverging": "diverging", "energy": "energy", "logp": "lp", "depth": "tree_depth", "n_steps": "n_steps", "step_size": "step_size"}
+_STATS = {
+    "diverging": "diverging",
+    "energy": "energy",
+    "logp": "lp",
+    "depth": "tree_depth",
+    "n_steps": "n_steps",
+    "step_size": "step_size",
+}
 
 
 class Nuts:
@@ -24,7 +31,11 @@ class Nuts:
     name = "NUTS"
 
     def __init__(
-        self, target: Target, modes: Sequence[Mode], generator: np.random.Generator, progress: Progress
+        self,
+        target: Target,
+        modes: Sequence[Mode],
+        generator: np.random.Generator,
+        progress: Progress,
     ) -> None:
         self.target, self.generator, self.progress = target, generator, progress
         density, mode = target.density, modes[0]
@@ -37,23 +48,35 @@ class Nuts:
         self.effect_count = 0 if target.is_exact else density.effect_count
         self.starts = [np.zeros(self.size)]
         if self.basis is not None:
-            self.starts = [np.linalg.solve(self.basis, other.inside - self.centre) for other in modes]
+            self.starts = [
+                np.linalg.solve(self.basis, other.inside - self.centre) for other in modes
+            ]
         if self.effect_count:
-            self.normal = target.conditionals.given(target.coefficients(self.centre, mode.choice)[1])
+            self.normal = target.conditionals.given(
+                target.coefficients(self.centre, mode.choice)[1]
+            )
             # The effects follow the other parameters, to first order.
             steps = 0.01 * (np.eye(self.size) if self.basis is None else self.basis).T
             means = [
-                target.conditionals.given(target.coefficients(self.centre + step, mode.choice)[1]).mean
+                target.conditionals.given(
+                    target.coefficients(self.centre + step, mode.choice)[1]
+                ).mean
                 for step in steps
             ]
-            self.drift = (np.reshape(means, (self.size, self.effect_count)) - self.normal.mean).T / 0.01
+            self.drift = (
+                np.reshape(means, (self.size, self.effect_count)) - self.normal.mean
+            ).T / 0.01
 
     def _x(self, u: np.ndarray) -> np.ndarray:
         u = u[..., : self.size]
         return self.centre + (u if self.basis is None else u @ self.basis.T)
 
     def _z(self, u: np.ndarray) -> np.ndarray:
-        return self.normal.mean + self.drift @ u[: self.size] + self.normal.factor.colour(u[self.size :])
+        return (
+            self.normal.mean
+            + self.drift @ u[: self.size]
+            + self.normal.factor.colour(u[self.size :])
+        )
 
     def _one_choice(self, u: np.ndarray, choice: int) -> tuple[float, np.ndarray]:
         x, objective = self._x(u), self.objectives[choice]
@@ -63,15 +86,24 @@ class Nuts:
         z, (rest, c) = self._z(u), objective.forward(x)
         value, pull, in_effects = self.target.density.likelihood_gradient(c, z)
         value, gradient = objective.checked(float(value + rest - z @ z / 2), x, pull)
-        gradient, in_effects = gradient if self.basis is None else gradient @ self.basis, in_effects - z
-        return value, np.concatenate([gradient + in_effects @ self.drift, self.normal.factor.whiten(in_effects)])
+        gradient, in_effects = (
+            gradient if self.basis is None else gradient @ self.basis,
+            in_effects - z,
+        )
+        return value, np.concatenate(
+            [gradient + in_effects @ self.drift, self.normal.factor.whiten(in_effects)]
+        )
 
     def log_density(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         with np.errstate(all="ignore"):
             if len(self.objectives) == 1:
                 return self._one_choice(u, 0)
-            values, gradients = zip(*(self._one_choice(u, k) for k in self.target.choices), strict=True)
-            return float(np.logaddexp.reduce(values)), np.nan_to_num(special.softmax(values) @ np.nan_to_num(gradients))
+            values, gradients = zip(
+                *(self._one_choice(u, k) for k in self.target.choices), strict=True
+            )
+            return float(np.logaddexp.reduce(values)), np.nan_to_num(
+                special.softmax(values) @ np.nan_to_num(gradients)
+            )
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
         draws = int(ess * (0.45 if self.tune < 500 else 1))
@@ -119,7 +151,9 @@ class Nuts:
             target_accept=self.accept,
             save_warmup=False,
             progress_bar=False,
-            progress_callback=lambda chains: self.progress.update("Sampling by NUTS", sum(c.finished_draws for c in chains), total),
+            progress_callback=lambda chains: self.progress.update(
+                "Sampling by NUTS", sum(c.finished_draws for c in chains), total
+            ),
             blocking=False,
         )
         try:
@@ -135,13 +169,18 @@ class Nuts:
         """A fresh run: nutpie cannot continue a chain."""
         trace = self._sample(draws * thinning)
         u = np.asarray(trace["posterior"]["u"])[:, ::thinning]
-        stats = {new: np.asarray(trace["sample_stats"][old])[:, ::thinning] for old, new in _STATS.items()}
+        stats = {
+            new: np.asarray(trace["sample_stats"][old])[:, ::thinning]
+            for old, new in _STATS.items()
+        }
         if not self.effect_count:
             return self.target.completed(self._x(u), stats, self.generator)
         points = u.reshape(-1, u.shape[2])
         choice = np.zeros(len(points), dtype=int)
         if len(self.objectives) > 1:
-            logs = np.array([[self._one_choice(p, k)[0] for k in self.target.choices] for p in points])
+            logs = np.array(
+                [[self._one_choice(p, k)[0] for k in self.target.choices] for p in points]
+            )
             choice, stats["choice_shares"] = draw_choices(logs, len(points), self.generator)
         z = np.array([self._z(point) for point in points]).reshape(*u.shape[:2], -1)
         return Chains(self._x(u), z, choice.reshape(u.shape[:2]), stats)

@@ -38,7 +38,9 @@ class Progress:
     def announce(self, seconds: float) -> None:
         """Warns of a run that will be very long, before it starts."""
         if seconds > _ANNOUNCED_SECONDS and self.shown is not False:
-            span = f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
+            span = (
+                f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
+            )
             print(
                 f"bayesfit: the posterior may take about {span}. To skip it, press Ctrl-C and pass "
                 'methods=("mle", "map"), or --methods mle,map.',

@@ -32,7 +32,11 @@ def _level_far_out(density: Density, mode: Mode, coordinates: np.ndarray) -> np.
     found = np.zeros(density.size, dtype=bool)
     spreads = np.sqrt((mode.basis**2).sum(axis=1))
     for j in coordinates:
-        moves = np.array([[20.0, 25.0]]) if objective.bounded[j] else spreads[j] * np.array([[1e5, 1e7], [-1e5, -1e7]])
+        moves = (
+            np.array([[20.0, 25.0]])
+            if objective.bounded[j]
+            else spreads[j] * np.array([[1e5, 1e7], [-1e5, -1e7]])
+        )
         if density.traits.one_mode and not objective.bounded[j]:
             continue
         points = np.tile(mode.x, (moves.size, 1))

@@ -130,7 +130,10 @@ def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> _Judged:
     result = _Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
     for _ in range(_ROUNDS):
         length = result.chains.length
-        more = min(int(length * (result.growth - 1)) if result.failing.any() else 0, _MOST_STORED * settings.ess - length)
+        more = min(
+            int(length * (result.growth - 1)) if result.failing.any() else 0,
+            _MOST_STORED * settings.ess - length,
+        )
         if more <= 0:
             break
         result = _Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
@@ -154,7 +157,10 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
 
 def _improper(rows: Rows, parameters: list[str]) -> Finding:
     names = tuple(
-        row for q in rows.quantities if q.kind != "named" and q.value.unknowns & set(parameters) for row in q.rows
+        row
+        for q in rows.quantities
+        if q.kind != "named" and q.value.unknowns & set(parameters)
+        for row in q.rows
     )
     return Finding(
         "not_converged",
@@ -192,14 +198,22 @@ def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding
         )
 
 
-def _several_modes(rows: Rows, modes: list[Mode], result: _Judged, sampler: Sampler) -> Iterator[Finding]:
+def _several_modes(
+    rows: Rows, modes: list[Mode], result: _Judged, sampler: Sampler
+) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []
-    peaks = [m for m, share in zip(modes, shares, strict=True) if share > 0.02 and m.choice == modes[0].choice]
+    peaks = [
+        m
+        for m, share in zip(modes, shares, strict=True)
+        if share > 0.02 and m.choice == modes[0].choice
+    ]
     if len(peaks) < 2:
         return
     values = np.array([rows(mode.inside, mode.choice) for mode in peaks])
-    errors = np.array([np.linalg.norm(rows.slopes(m.inside, full_basis(m), m.choice), axis=1) for m in peaks])
+    errors = np.array(
+        [np.linalg.norm(rows.slopes(m.inside, full_basis(m), m.choice), axis=1) for m in peaks]
+    )
     apart = (np.abs(values[1:] - values[0]) > 1.5 * (errors[1:] + errors[0])).any(axis=0)
     if not (names := rows.named(apart & (rows.kinds == "parameter"))):
         return

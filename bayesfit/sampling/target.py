@@ -50,7 +50,9 @@ class Target:
     def values(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_choice(points), axis=1)
 
-    def completed(self, x: np.ndarray, stats: dict[str, np.ndarray], generator: np.random.Generator) -> Chains:
+    def completed(
+        self, x: np.ndarray, stats: dict[str, np.ndarray], generator: np.random.Generator
+    ) -> Chains:
         """Chains of `x`, with the choices and the effects drawn exactly, given each point."""
         points = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
         choice, stats = np.zeros(len(points), dtype=int), dict(stats)
@@ -63,17 +65,26 @@ class Target:
             rest = np.hstack([self.coefficients(points[own], k)[1], z[own]])
             split = self.density.prior.count
             draw = self.conditionals.draw
-            z[own] = in_parallel(lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]), rest, self.cost, 1000)
+            z[own] = in_parallel(
+                lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]),
+                rest,
+                self.cost,
+                1000,
+            )
         return Chains(x, z.reshape(*x.shape[:2], -1), choice.reshape(x.shape[:2]), stats)
 
 
-def draw_choices(logs: np.ndarray, count: int, generator: np.random.Generator) -> tuple[np.ndarray, np.ndarray]:
+def draw_choices(
+    logs: np.ndarray, count: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
     """A combination for each draw; and each chain's sum of their probabilities, which estimates
     the posterior's far better than counting does.
     """
     shares = np.broadcast_to(special.softmax(logs, axis=1), (count, logs.shape[1]))
     picks = (shares.cumsum(axis=1) < generator.random((count, 1))).sum(axis=1)
-    return np.minimum(picks, logs.shape[1] - 1), shares.reshape(CHAINS, -1, logs.shape[1]).sum(axis=1)[:, None]
+    return np.minimum(picks, logs.shape[1] - 1), shares.reshape(CHAINS, -1, logs.shape[1]).sum(
+        axis=1
+    )[:, None]
 
 
 class Exact:
