@@ -1,0 +1,5 @@
+"""`python -m bayesfit`."""
+
+from bayesfit.cli import main
+
+raise SystemExit(main())

@@ -1,0 +1,84 @@
+"""The numbers that every view shows: some rows of each answer, and whether to believe them."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+COLUMNS = ["estimate", "se", "lower", "upper"]
+_ABSENT = ("not_identified", "unbounded", "no_marginal", "not_converged")
+
+
+def leading_rows(fit: "Fit", most: int) -> list[str]:
+    """At most `most` rows, shared out so that a long vector does not crowd out the rest."""
+    rows = fit.problem.rows
+    ranks = [rank for quantity in rows.quantities for rank in range(len(quantity.rows))]
+    return [rows.names[i] for i in sorted(np.argsort(ranks, kind="stable")[:most])]
+
+
+def has_draws(fit: "Fit") -> bool:
+    return "posterior" in fit.answers and fit.posterior.sample.chains is not None
+
+
+def is_doubtful(fit: "Fit", method: str) -> bool:
+    return any(f.code == "not_converged" and f.method == method for f in fit.findings)
+
+
+def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
+    """`estimate`, `se`, `lower`, `upper` and `status`, which is `ok`, `none` or a finding's code.
+
+    For the posterior, the first two are its mean and sd.
+    """
+    if method == "posterior":
+        table = _posterior_rows(fit, names)
+    else:
+        point = fit.mle if method == "mle" else fit.map
+        table = point.table
+        if not set(names) <= set(table.index):
+            table = pd.concat([table, point.effects])
+        table = table.loc[list(names)]
+    return table.assign(status=_statuses(fit, method, table["estimate"]))
+
+
+def _posterior_rows(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
+    table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=COLUMNS)
+    if not has_draws(fit) or not names:
+        return table
+    if not fit.problem.density.size:  # its moments are exact
+        table[:] = fit.posterior.summary().loc[list(names), ["mean", "sd", "lower", "upper"]].values
+        return table
+    # Not `summary`, whose diagnostics of every row would take longer than the fit.
+    draws = np.array([fit.posterior.draws(name).ravel() for name in names])
+    with np.errstate(all="ignore"):
+        ends = np.quantile(draws, [(1 - fit.level) / 2, (1 + fit.level) / 2], axis=1)
+        table[:] = np.column_stack([draws.mean(axis=1), draws.std(axis=1, ddof=1), *ends])
+    return table
+
+
+def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
+    named: dict[str, set[str]] = {}
+    for finding in fit.findings:
+        if finding.method == method:
+            named.setdefault(finding.code, set()).update(finding.parameters)
+
+    def status(name: str, estimate: float) -> str:
+        if np.isnan(estimate):
+            return next((code for code in _ABSENT if name in named.get(code, ())), "none")
+        if "not_converged" in named:
+            return "not_converged"
+        if np.isinf(estimate):
+            return "infinite"
+        return "boundary" if name in named.get("boundary", ()) else "ok"
+
+    return [status(str(name), estimate) for name, estimate in estimates.items()]
+
+
+def prior_shifts(fit: "Fit") -> pd.Series:
+    """Each parameter's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
+    mle, mode = fit.mle.table, fit.map.table
+    shifts = (mode["estimate"] - mle["estimate"]) / mle["se"].where(mle["se"] > 0)
+    return shifts.where(np.isfinite(shifts))[fit.problem.rows.kinds == "parameter"]

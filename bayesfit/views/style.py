@@ -1,0 +1,99 @@
+"""The look that every plot shares. Nothing here changes a global setting, or opens a window."""
+
+import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from math import ceil
+from typing import Any
+
+import matplotlib as mpl
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.typing import RcKeyType
+
+from bayesfit.views.lettering import printable
+
+# Okabe and Ito's palette, which people with any common colour blindness can tell apart.
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
+COLOURS = {
+    "mle": "#E69F00",
+    "map": "#009E73",
+    "posterior": "#0072B2",
+    "prior": "#8C8C8C",
+    "data": "#333333",
+    "alarm": "#D55E00",
+}
+MARKERS = {"mle": "^", "map": "D", "posterior": "o"}
+DASHES = {"mle": "--", "map": ":", "posterior": "-"}
+
+_SETTINGS: dict[RcKeyType, Any] = {
+    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.edgecolor": "#666666",
+    "axes.titlesize": 10.5,
+    "axes.labelsize": 9.5,
+    "axes.formatter.limits": (-4, 7),
+    "axes.formatter.use_mathtext": False,
+    "figure.dpi": 110,
+    "figure.facecolor": "white",
+    "figure.titlesize": 12,
+    "font.size": 9.5,
+    "legend.frameon": False,
+    "legend.fontsize": 9,
+    "xtick.labelsize": 8.5,
+    "ytick.labelsize": 8.5,
+    "text.usetex": False,
+}
+
+
+class Picture(Figure):
+    """A figure that pyplot does not know of, so a notebook shows it once: as a cell's value."""
+
+    def draw(self, renderer: Any) -> None:
+        with warnings.catch_warnings():
+            # A name in a script that the font lacks is drawn as boxes, which says as much.
+            warnings.filterwarnings("ignore", "Glyph .* missing from")
+            super().draw(renderer)
+
+    def _repr_png_(self) -> bytes:
+        buffer = io.BytesIO()
+        self.savefig(buffer, format="png")
+        return buffer.getvalue()
+
+
+@contextmanager
+def styled() -> Iterator[None]:
+    """Make and fill figures inside this."""
+    with mpl.rc_context(_SETTINGS):
+        yield
+
+
+def label(text: object, most: int = 40) -> str:
+    """A user's text, shortened in the middle, and never read as mathematics or hidden by a `_`."""
+    plain = printable(text)
+    if len(plain) > most:
+        plain = f"{plain[: most // 2]}…{plain[1 - most // 2 :]}"
+    return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
+
+
+def panels(
+    count: int = 1, columns: int = 3, size: tuple[float, float] | None = None
+) -> tuple[Picture, list[Axes]]:
+    """A figure with `count` panels, each of `size` inches."""
+    columns = 2 if count == 4 and columns == 3 else min(count, columns)
+    rows = ceil(count / columns)
+    width, height = size or {1: (6.8, 3.8), 2: (4.2, 2.7)}.get(columns, (3.2, 2.4))
+    figure = Picture(figsize=(width * columns, height * rows + 0.6), layout="constrained")
+    return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
+
+
+def legend(figure: Figure, columns: int = 6) -> None:
+    """One legend for all the panels, below them."""
+    entries: dict[str, Any] = {}
+    for axes in figure.axes:
+        handles, labels = axes.get_legend_handles_labels()
+        entries |= {text: h for text, h in zip(labels, handles, strict=True) if text not in entries}
+    if entries:
+        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)

@@ -1,0 +1,187 @@
+"""What the terminal, the notebook and the report say about a fit, before any layout."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from math import inf, isfinite, isnan
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesfit.binding.bound import Law, Observed
+from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.results.choices import choice_tables
+from bayesfit.results.overview import answer_rows, leading_rows
+from bayesfit.views.lettering import from_log, number, percent, plural
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+STATUS_WORDS = {
+    "boundary": "on the edge",
+    "infinite": "infinite",
+    "unbounded": "no maximum",
+    "not_identified": "not identified",
+    "not_converged": "not converged",
+    "no_marginal": "not available",
+    "none": "no value",
+}
+_MOST_CANDIDATES = 12
+_MOST_CHOICES = 4
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One answer for one row. `error` holds a word where there is no standard error to give."""
+
+    estimate: str
+    error: str = ""
+    interval: str = ""
+    is_alarm: bool = False
+
+    @property
+    def headline(self) -> str:
+        return f"{self.estimate} {self.error}".strip()
+
+
+@dataclass(frozen=True)
+class Grid:
+    """A plain table, whose first line is its header and whose first column names its rows."""
+
+    lines: list[list[str]]
+    note: str = ""
+
+
+def column_titles(fit: "Fit") -> list[tuple[str, str]]:
+    return [
+        (METHOD_NAMES[method], "mean ± sd" if method == "posterior" else "estimate ± se")
+        for method in fit.methods
+    ]
+
+
+def _law_name(law: Law) -> str:
+    parts = ", ".join(dict.fromkeys(map(_law_name, law.parts)))
+    return f"{law.name}({parts})" if parts else law.name
+
+
+def _likelihood(line: Observed) -> str:
+    text = f"{line.name} ~ {_law_name(line.law)}, {plural(len(line.data), 'row')}"
+    if line.weights is not None:
+        text += f" (weighted to {line.count:,.10g})"
+    if len(line.labels) == 2 and line.law.name == "Bernoulli":
+        text += f"; the success is `{line.labels[1]}`, against `{line.labels[0]}`"
+    return text
+
+
+def heading(fit: "Fit") -> list[str]:
+    observed = fit.problem.bound.observed
+    more = [f"and {plural(len(observed) - 5, 'more observed line')}"] * (len(observed) > 5)
+    return [*map(_likelihood, observed[:5]), *more]
+
+
+def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
+    estimate, error, lower, upper, status = row
+    if isnan(estimate):
+        return Cell(STATUS_WORDS[status], is_alarm=True)
+    if status == "not_converged":
+        return Cell(f"({number(estimate, spread)}?)", "", STATUS_WORDS[status], True)
+    if is_choice:
+        return Cell(f"{estimate:.6g}" if not error > 0 else f"{estimate:.4g} ± {error:.2g}")
+    spread = error if 0 < error < spread / 3 or 10 * spread < error < inf else spread
+    ends = (number(lower, spread), number(upper, spread))
+    interval = "" if isnan(lower) and isnan(upper) else f"[{', '.join(ends)}]"
+    if status == "infinite":
+        return Cell(f"{estimate:+}", "", interval, True)
+    if status == "boundary":
+        return Cell(f"{estimate:.6g}", "(edge)", interval)
+    if not 0 < error < inf:
+        text = "0" if estimate == 0 else number(estimate, spread)
+        return Cell(text, "", interval if lower != upper else "")
+    return Cell(number(estimate, spread), f"± {number(error, spread)}", interval)
+
+
+def comparison(fit: "Fit", most: int) -> dict[str, list[Cell]]:
+    """A cell for each method, for all the rows or, past `most`, for some of each quantity."""
+    rows = fit.problem.rows
+    names = leading_rows(fit, most if len(rows.names) <= most else most // 3)
+    tables = [answer_rows(fit, method, names) for method in fit.methods]
+    choices, cells = set(rows.named(rows.kinds == "choice")), {}
+    for i, name in enumerate(names):
+        answers = [table.iloc[i] for table in tables]
+        spreads = [a["se"] for a in answers if 0 < a["se"] < inf]
+        widths = [(a["upper"] - a["lower"]) / 4 for a in answers if a["upper"] > a["lower"]]
+        spread = float(np.median(spreads)) if spreads else min(widths, default=inf)
+        cells[name] = [_cell(answer, spread, name in choices) for answer in answers]
+    return cells
+
+
+def omissions(fit: "Fit", shown: int) -> Iterator[str]:
+    """What the table leaves out, and where to find it."""
+    rows, effects = fit.problem.rows, fit.problem.effect_rows
+    if shown < len(rows.names):
+        yield f"These are {shown} of {len(rows.names):,} rows; fit.compare() has them all."
+        yield from _ranges(fit)
+    if effects.names:
+        names = ", ".join(f"`{q.name}`" for q in effects.quantities[:4])
+        names += ", ..." * (len(effects.quantities) > 4)
+        yield (
+            f"Not shown: {plural(len(effects.names), 'group effect')} ({names}); "
+            "see fit.compare(effects=True)."
+        )
+
+
+def _ranges(fit: "Fit") -> Iterator[str]:
+    method = next((m for m in ("map", "mle") if m in fit.answers), None)
+    if method is None:
+        return
+    estimates = getattr(fit, method).table["estimate"]
+    for quantity in [q for q in fit.problem.rows.quantities if len(q.rows) > 8][:6]:
+        values = estimates[list(quantity.rows)].dropna()
+        if len(values):
+            zeros = int((values == 0).sum())
+            yield (
+                f"The {METHOD_NAMES[method]} of `{quantity.name}` has {len(values):,} values from "
+                f"{number(values.min())} to {number(values.max())}"
+                + (f", {zeros:,} of them exactly 0." if zeros else ".")
+            )
+
+
+def facts(fit: "Fit") -> Iterator[str]:
+    """The intervals' level and methods, and how well the MLE fits."""
+    ways = {m: getattr(fit, m).interval_method for m in fit.methods if m != "posterior"}
+    if "posterior" in fit.answers and fit.posterior.sample.chains is not None:
+        ways["posterior"] = "equal tails"
+    users: dict[str, list[str]] = {}
+    for method, way in ways.items():
+        users.setdefault(way, []).append(METHOD_NAMES[method])
+    listed = [f"{' and '.join(names)}: {way}." for way, names in users.items() if way != "none"]
+    if listed and (fit.problem.density.size or fit.problem.density.effects):
+        yield f"Brackets hold {percent(fit.level)} intervals. {' '.join(listed)}"
+    if "mle" in fit.answers and isfinite((mle := fit.mle).loglik):
+        doubt = " (not converged)" if mle.mode.status == "not_converged" else ""
+        yield (
+            f"At the MLE{doubt}: log-likelihood {mle.loglik:z.2f}, AIC {mle.aic:z.2f}, "
+            f"BIC {mle.bic:z.2f}."
+        )
+
+
+def choice_grids(fit: "Fit") -> Iterator[Grid]:
+    tables = choice_tables(fit)
+    alone = len(tables) == 1 and not fit.problem.density.size
+    for name, whole in list(tables.items())[:_MOST_CHOICES]:
+        table = whole.dropna(axis="columns", how="all")
+        notes = [] if alone else ["Likelihood and product are at the other parameters' best."]
+        if len(table) > _MOST_CANDIDATES and len(table.columns):
+            best = table.iloc[:, -1].nlargest(_MOST_CANDIDATES).index
+            table = table[table.index.isin(best)]
+            notes.append(f"These are the best {len(table)} of {len(whole):,} candidates.")
+        header = [name, *(column.removeprefix("log_") for column in table.columns)]
+        lines = [
+            [f"{candidate:.10g}", *(_probability(str(c), value) for c, value in row.items())]
+            for candidate, row in table.iterrows()
+        ]
+        yield Grid([header, *lines], " ".join(notes))
+
+
+def _probability(column: str, value: float) -> str:
+    return from_log(value) if column.startswith("log_") else f"{value:.3g}"
