@@ -112,6 +112,8 @@ class _Searcher:
 
     def finish(self, x: np.ndarray, trail: Trail) -> Mode:
         objective = self.objective
+        if is_large(self.density):
+            return first_order(objective, x)
         if (kinks := find_kinks(objective, x)) is None:
             return settle(objective, x, self.origin, trail)
         if objective.target == "posterior":
@@ -120,10 +122,7 @@ class _Searcher:
             x = climb_with_kinks(objective, x, kinks, self._scales(x))
             sides = np.sign(x[kinks.places] - kinks.centres)
             zeros = tuple(kinks.places[sides == 0].tolist())
-            if is_large(self.density):
-                mode = Mode(x, objective.value(x), objective.choice, None, zeros=zeros)
-            else:
-                mode = settle(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
+            mode = settle(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
             kinks = find_kinks(objective, mode.x) or kinks
             if mode.status != "found" or not misplaced(objective, mode.x, kinks, sides).any():
                 return mode
@@ -132,8 +131,6 @@ class _Searcher:
 
     def _scales(self, x: np.ndarray) -> np.ndarray:
         """Each coordinate's standard error if the others were known."""
-        if is_large(self.density):
-            return np.ones(len(x))
         curvature = self.objective.curvature(x)
         inverse = np.linalg.inv(curvature.axes)
         diagonal = np.abs(np.einsum("ij,ij->j", inverse, curvature.matrix @ inverse))
@@ -146,7 +143,7 @@ class _Searcher:
         has_kinks = find_kinks(objective, self.origin) is not None and objective.target == "map"
         if is_large(self.density):
             x = earlier.x if warm and earlier else break_symmetry(objective, self.origin)
-            return self.finish(x, []) if has_kinks else first_order(objective, x)
+            return first_order(objective, x)
         basis = None
         if warm and earlier is not None:
             x = earlier.inside
