@@ -8,6 +8,7 @@ from bayesfit.binding.values import Known
 from bayesfit.compiler.evaluate import Evaluator
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Curvature, Objective
+from bayesfit.inference.preconditioner import Axes
 from bayesfit.inference.pymc_search import find_map
 
 
@@ -84,17 +85,19 @@ class Unkinked(Objective):
 
 
 def climb_with_kinks(
-    objective: Objective, x: np.ndarray, kinks: Kinks, scales: np.ndarray
+    objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes | np.ndarray, **options: float
 ) -> np.ndarray:
     """Each kinked coordinate is split into its parts above and below the centre, neither of which
-    may be negative. The objective is smooth in those, and a part that stops at its bound is exactly 0.
+    may be negative. The objective is smooth in those, and a part that stops at its bound is
+    exactly 0. `axes` may be just each coordinate's scale.
     """
+    frame = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
     places, count, size = kinks.places, len(kinks.places), len(x)
     smooth = Unkinked(objective, kinks, np.zeros(count))
     start = x.copy()
     start[places] = np.maximum(x[places] - kinks.centres, 0)
     start = np.concatenate([start, np.maximum(kinks.centres - x[places], 0)])
-    units = np.concatenate([scales, scales[places]])
+    units = np.concatenate([frame.scales, frame.scales[places]])
     parts = np.concatenate([places, size + np.arange(count)])
     lower = np.full(size + count, -np.inf)
     lower[parts] = -start[parts] / units[parts]
@@ -104,17 +107,19 @@ def climb_with_kinks(
         split = np.where(u <= lower, 0.0, start + units * u)
         point = split[:size].copy()
         point[places] = kinks.centres + (split[places] - split[size:])
+        point[frame.intercepts] += frame.shear @ (point - x)
         return point, split[places] + split[size:]
 
     def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
         point, lengths = unpack(u)
         value, slope = smooth.gradient(point)
+        slope = frame.centred_slope(slope)
         slope = np.concatenate([slope, -slope[places]])
         slope[parts] -= np.tile(kinks.rates, 2)
         return value - level - kinks.rates @ lengths, slope * units
 
     bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
-    options = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15}
+    options = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15} | options
     return unpack(find_map(gradient, size + count, bounds=bounds, **options))[0]
 
 
