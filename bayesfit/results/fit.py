@@ -117,3 +117,21 @@ class Fit:
         from bayesfit.results.prior_path import prior_path
 
         return prior_path(self, name, scales)
+
+    def predict(
+        self,
+        new: Any = None,
+        method: str = "mle",
+        *,
+        interval: str = "mean",
+        level: float | None = None,
+        draws: int | None = None,
+        response: str | None = None,
+        seed: int | None = None,
+    ) -> pd.DataFrame:
+        """For each row of `new`, or each training row: the mean, and an interval for it or for a
+        new `"observation"`. docs/prediction.md has the details.
+        """
+        from bayesfit.results.predict import predict
+
+        return predict(self, new, method, interval, level, draws, response, seed)
