@@ -110,6 +110,9 @@ def _parser() -> argparse.ArgumentParser:
     plot = command("plot", "draw one of a fit's plots", of_fit=True)
     plot.add_argument("kind", metavar="KIND", nargs="?", default="compare", help="such as trace")
     plot.add_argument("subjects", metavar="NAME", nargs="*", help="the rows or column to draw")
+    plot.add_argument("--by", metavar="COLUMN", help="for a curve: a panel for each level")
+    plot.add_argument("--method", help="for residuals and classes: mle, map or posterior")
+    plot.add_argument("--response", metavar="NAME", help="which one, if there are several")
     plot.add_argument("-o", "--output", metavar="FILE", required=True, help=".png, .svg or .pdf")
 
     report = command("report", "write a fit's report", of_fit=True)
@@ -117,6 +120,10 @@ def _parser() -> argparse.ArgumentParser:
 
     predict = command("predict", "predict for new rows, as CSV", of_fit=True)
     _new_data_options(predict)
+    predict.add_argument("--interval", help="of the mean (the default), or of an observation")
+    predict.add_argument("--level", type=float, help="the interval's level (default: the fit's)")
+    predict.add_argument("--draws", type=int, help="add that many draws for each row")
+    predict.add_argument("--response", metavar="NAME", help="which one, if there are several")
 
     classify = command("classify", "each class's probability for new rows, as CSV", of_fit=True)
     _new_data_options(classify)

@@ -119,8 +119,9 @@ def fit(options: Namespace) -> None:
     settings["start"] = _numbers("--start", options.start)
     model = _model(options, *outputs)
     if options.by:
-        by = options.by[0] if len(options.by) == 1 else options.by
-        _write_frame(bayesfit.fit_many(model, options.data, by=by, **settings), options.json)
+        from bayesfit.many import fit_many
+
+        _write_frame(fit_many(model, options.data, by=options.by, **settings), options.json)
         return
     result = model.fit(options.data, **settings)
     try:
@@ -151,7 +152,8 @@ def show(options: Namespace) -> None:
 
 def plot(options: Namespace) -> None:
     picture_format(options.output)
-    figure = _open(options.fit, options.output).plot(options.kind, *options.subjects)
+    settings = _given(options, "by", "method", "response")
+    figure = _open(options.fit, options.output).plot(options.kind, *options.subjects, **settings)
     save_picture(figure, options.output)
 
 
@@ -161,7 +163,8 @@ def report(options: Namespace) -> None:
 
 def predict(options: Namespace) -> None:
     result = _open(options.fit, options.output, options.new)
-    frame = result.predict(options.new, method=options.method or result.methods[0])
+    settings = _given(options, "interval", "level", "draws", "response")
+    frame = result.predict(options.new, options.method or result.methods[0], **settings)
     _write_frame(frame, options.json, options.output)
 
 

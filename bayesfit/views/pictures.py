@@ -1,5 +1,6 @@
 """Figures as files."""
 
+import io
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -22,3 +23,9 @@ def picture_format(path: str) -> str:
 def save_picture(figure: "Figure", path: str) -> None:
     with replacing(path) as draft:
         figure.savefig(draft, format=picture_format(path))
+
+
+def png(figure: "Figure", dpi: int = 110) -> bytes:
+    buffer = io.BytesIO()
+    figure.savefig(buffer, format="png", dpi=dpi)
+    return buffer.getvalue()

@@ -1,6 +1,5 @@
 """The look that every plot shares. Nothing here changes a global setting, or opens a window."""
 
-import io
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -8,11 +7,16 @@ from math import ceil
 from typing import Any
 
 import matplotlib as mpl
+import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import RcKeyType
 
+from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.views.lettering import printable
+from bayesfit.views.pictures import png
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#CC79A7", "#56B4E9", "#D55E00", "#000000", "#F0E442")
@@ -26,6 +30,7 @@ COLOURS = {
 }
 MARKERS = {"mle": "^", "map": "D", "posterior": "o"}
 DASHES = {"mle": "--", "map": ":", "posterior": "-"}
+_ORDER = ("prior", "likelihood", "posterior", "MLE", "MAP", "posterior mean")
 
 _SETTINGS: dict[RcKeyType, Any] = {
     "axes.prop_cycle": mpl.cycler(color=PALETTE),
@@ -36,6 +41,8 @@ _SETTINGS: dict[RcKeyType, Any] = {
     "axes.labelsize": 9.5,
     "axes.formatter.limits": (-4, 7),
     "axes.formatter.use_mathtext": False,
+    "figure.constrained_layout.h_pad": 0.07,
+    "figure.constrained_layout.w_pad": 0.1,
     "figure.dpi": 110,
     "figure.facecolor": "white",
     "figure.titlesize": 12,
@@ -58,9 +65,7 @@ class Picture(Figure):
             super().draw(renderer)
 
     def _repr_png_(self) -> bytes:
-        buffer = io.BytesIO()
-        self.savefig(buffer, format="png")
-        return buffer.getvalue()
+        return png(self)
 
 
 @contextmanager
@@ -96,4 +101,23 @@ def legend(figure: Figure, columns: int = 6) -> None:
         handles, labels = axes.get_legend_handles_labels()
         entries |= {text: h for text, h in zip(labels, handles, strict=True) if text not in entries}
     if entries:
-        figure.legend(entries.values(), entries, loc="outside lower center", ncols=columns)
+        names = sorted(entries, key=lambda name: (*_ORDER, name).index(name))
+        handles = [entries[name] for name in names]
+        figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1.4)
+
+
+def few_ticks(most: int = 5) -> MaxNLocator:
+    return MaxNLocator(most, steps=[1, 2, 5, 10])
+
+
+def mark_name(method: str) -> str:
+    return "posterior mean" if method == "posterior" else METHOD_NAMES[method]
+
+
+def dots(axes: Axes, x: np.ndarray, y: np.ndarray, name: str | None = None) -> Line2D:
+    """Data, smaller and fainter the more there is of it."""
+    size, alpha = (
+        np.interp(len(x), [30, 400, 4000], ends) for ends in ([5, 3.5, 2], [0.8, 0.35, 0.2])
+    )
+    look = {"color": COLOURS["data"], "ms": size, "alpha": alpha, "markeredgewidth": 0}
+    return axes.plot(x, y, "o", label=name, zorder=1.5, **look)[0]

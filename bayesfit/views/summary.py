@@ -64,8 +64,19 @@ def _law_name(law: Law) -> str:
     return f"{law.name}({parts})" if parts else law.name
 
 
-def _likelihood(line: Observed) -> str:
-    text = f"{line.name} ~ {_law_name(line.law)}, {plural(len(line.data), 'row')}"
+def response_name(fit: "Fit", line: Observed) -> str:
+    """`log(y)`, or the column of labels, in place of the name that a formula made up for it."""
+    assert line.value is not None
+    if line.labels and len(line.value.columns) == 1:
+        return line.value.columns[0]
+    definition = fit.problem.bound.spec.declarations.get(line.name)
+    if definition is None or definition.random or len(text := definition.right.span.text) > 24:
+        return line.name
+    return text
+
+
+def _likelihood(fit: "Fit", line: Observed) -> str:
+    text = f"{response_name(fit, line)} ~ {_law_name(line.law)}, {plural(len(line.data), 'row')}"
     if line.weights is not None:
         text += f" (weighted to {line.count:,.10g})"
     if len(line.labels) == 2 and line.law.name == "Bernoulli":
@@ -76,7 +87,7 @@ def _likelihood(line: Observed) -> str:
 def heading(fit: "Fit") -> list[str]:
     observed = fit.problem.bound.observed
     more = [f"and {plural(len(observed) - 5, 'more observed line')}"] * (len(observed) > 5)
-    return [*map(_likelihood, observed[:5]), *more]
+    return [*(_likelihood(fit, line) for line in observed[:5]), *more]
 
 
 def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:

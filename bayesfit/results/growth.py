@@ -1,0 +1,54 @@
+"""The three answers on more and more of the rows."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pandas as pd
+
+from bayesfit.errors import BayesfitError, NotComputedError
+from bayesfit.results.overview import answer_rows
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+_STEPS = 8
+_ESS = 200
+
+
+def growth(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
+    """`answer_rows` by method, row name and number of data rows, which are added at random.
+
+    The priors stay those of the whole fit. A subset that cannot be fitted is left out.
+    """
+    rows = fit.problem.bound.scope.rows
+    columns = [
+        name
+        for line in fit.problem.bound.observed
+        for name in (line.value.columns if line.value else ())
+        if name in rows.kept
+    ]
+    longest = max(columns, key=lambda name: len(rows.kept[name]), default=None)
+    if longest is None or len(rows.kept[longest]) < 2:
+        raise NotComputedError("this fit has one row of data, so there are no rows to add")
+    order = np.random.default_rng(fit.seed).permutation(rows.kept[longest])
+    length = len(rows.source.factor(longest).values)
+    least = min(fit.problem.density.size + 2, len(order) // 4 or 1)
+    fits = {}
+    for count in np.unique(np.geomspace(least, len(order), _STEPS).round().astype(int))[:-1]:
+        subset = rows.source.take(np.sort(order[:count]), length)
+        try:
+            fits[count] = fit.model.fit(
+                subset, methods=fit.methods, seed=fit.seed, level=fit.level, ess=_ESS
+            )
+        except BayesfitError:
+            continue
+    fits[len(order)] = fit
+    tables = {
+        (method, count): answer_rows(each, method, names)
+        for count, each in fits.items()
+        # With a level missing, the coefficients may be contrasts with another one.
+        if each.problem.rows.names == fit.problem.rows.names
+        for method in fit.methods
+    }
+    return pd.concat(tables, names=["method", "rows", "name"]).reset_index()

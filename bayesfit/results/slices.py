@@ -1,0 +1,125 @@
+"""New data in which one predictor varies, and the others are held at typical values."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from bayesfit.binding.binder import factor_names
+from bayesfit.binding.bound import Observed
+from bayesfit.binding.new_data import faithful_column
+from bayesfit.binding.values import Known
+from bayesfit.data.table import Column, Table
+from bayesfit.errors import DataError
+from bayesfit.results.lines import class_labels, uncensored
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+_POINTS = 80
+_FEW_VALUES = 12
+_NEW_GROUP = "a new group"
+
+
+@dataclass(frozen=True, eq=False)
+class Slices:
+    fit: "Fit"
+    line: Observed
+
+    @cached_property
+    def _columns(self) -> dict[str, Column]:
+        """Those that the distribution reads, with one cell for each row."""
+        bound, law = self.fit.problem.bound, uncensored(self.line.law)
+        rows, factors = bound.scope.rows, factor_names(bound.spec)
+        assert self.line.value is not None
+        used = dict.fromkeys(name for value in law.values for name in value.columns)
+        return {
+            name: faithful_column(rows.tables[name], name, name in factors)
+            for name in used
+            if len(rows.kept.get(name, ())) == len(self.line.data)
+            and name not in self.line.value.columns
+        }
+
+    @cached_property
+    def _trials(self) -> Known | None:
+        """The number of trials, where it differs by row and a prediction can be for one."""
+        law = self.line.law.core
+        trials = law.arguments.get("n") if law.distribution.support.upper == "n" else None
+        if not isinstance(trials, Known) or not trials.rows:
+            return None
+        own = [self._columns[name].values for name in trials.columns if name in self._columns]
+        is_column = len(trials.columns) == len(own) == 1 and np.array_equal(own[0], trials.array)
+        return trials if is_column or len(own) < len(trials.columns) else None
+
+    @cached_property
+    def predictors(self) -> dict[str, Column]:
+        """Numbers come first, and a column that is used as a factor is given as labels."""
+        factors = factor_names(self.fit.problem.bound.spec)
+        counting = self._trials.columns if self._trials else ()
+        found = [
+            column.as_labels() if name in factors or column.kind == "boolean" else column
+            for name, column in self._columns.items()
+            if column.values.ndim == 1 and name not in counting
+        ]
+        return {c.name: c for c in sorted(found, key=lambda column: column.kind == "label")}
+
+    @cached_property
+    def groups(self) -> set[str]:
+        """The columns whose levels have group effects."""
+        axes = [q.value.axis(0) for q in self.fit.problem.effect_rows.quantities]
+        return {name for axis in axes if axis for name in (axis.name, *axis.name.split(":"))}
+
+    @property
+    def is_share(self) -> bool:
+        return bool(self._trials or class_labels(self.line) or self.line.law.name == "Bernoulli")
+
+    @property
+    def responses(self) -> np.ndarray:
+        """By row and part, on the scale of `predict`: a part is a class, or a column."""
+        data = self.line.data.reshape(len(self.line.data), -1)
+        if classes := class_labels(self.line):
+            return (data == np.arange(len(classes))).astype(float)
+        return data / self._trials.array[:, None] if self._trials else data
+
+    def grid(self, name: str, rows: np.ndarray) -> np.ndarray:
+        column = self.predictors[name]
+        values = np.unique(column.values[rows])
+        may_be_index = (values % 1 == 0).all() and np.ptp(values) < _FEW_VALUES
+        if column.kind == "label" or may_be_index:
+            return values
+        return np.linspace(values[0], values[-1], _POINTS)
+
+    def predict(self, method: str, name: str, rows: np.ndarray) -> np.ndarray:
+        """Mean, lower and upper, by point of `grid` and part, with the rest typical of `rows`."""
+        grid = self.grid(name, rows)
+        held = {other: self._typical(other, rows, len(grid)) for other in self._columns}
+        column = self._columns[name]
+        is_recoded = self.predictors[name].kind != column.kind
+        values = np.unique(column.values)[grid.astype(int)] if is_recoded else grid
+        held[name] = replace(column, values=values)
+        if self._trials:
+            ones = {n: Column(n, np.ones(len(grid))) for n in self._trials.columns if n in held}
+            held |= ones if len(self._trials.columns) == 1 else {}
+        fresh = {
+            group: Column(group, np.zeros(len(grid)), "label", (_NEW_GROUP,))
+            for group in self.groups & held.keys() - {name}
+            if np.ptp(self._columns[group].values[rows])
+        }
+        try:
+            frame = self.fit.predict(
+                Table.from_columns(held | fresh), method, response=self.line.name
+            )
+        except DataError:  # a grouping column is a fixed factor too, so it can have no new level
+            frame = self.fit.predict(Table.from_columns(held), method, response=self.line.name)
+        return frame.to_numpy(float).reshape(len(grid), -1, 3)
+
+    def _typical(self, name: str, rows: np.ndarray, count: int) -> Column:
+        column = self._columns[name]
+        values = column.values[rows]
+        if self.predictors.get(name, column).kind == "label":
+            seen, counts = np.unique(values, return_counts=True)
+            typical = seen[counts.argmax()]
+        else:
+            typical = np.quantile(values, 0.5, axis=0, method="lower")
+        return replace(column, values=np.broadcast_to(typical, (count, *values.shape[1:])))

@@ -1,0 +1,146 @@
+"""ArviZ's plots of the draws."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+from matplotlib.figure import Figure
+from xarray import Dataset, DataTree
+
+from bayesfit.errors import NotComputedError
+from bayesfit.sampling.chains import arviz
+from bayesfit.views.plots.arviz_bridge import collection, tree
+from bayesfit.views.plots.subjects import chosen_rows, note_omitted
+from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, legend, panels
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+_SAMPLED = ("chain", "draw")
+_MOST_PANELS = 12
+_MOST_PAIRED = 5
+_BY_CHAIN = {"color": ["chain"], "overlay": ["chain"]}
+
+
+def _draws(fit: "Fit", names: Sequence[str], most: int) -> tuple[list[str], DataTree]:
+    """The rows that vary, and their draws under neutral names, since ArviZ reads into names."""
+    chains = fit.posterior.chains
+    if not fit.problem.density.size and not fit.problem.density.effects:
+        raise NotComputedError("this posterior is exact, so it has no chains to check")
+    draws = {row: fit.posterior.draws(row) for row in chosen_rows(fit, names, most)}
+    draws = {row: values for row, values in draws.items() if 0 < np.ptp(values) < np.inf}
+    if not draws:
+        raise NotComputedError("the draws of these rows do not vary; name other rows")
+    diverging = chains.stats.get("diverging", np.zeros(chains.choice.shape)).astype(bool)
+    return list(draws), tree(
+        posterior={f"v{i}": (_SAMPLED, values) for i, values in enumerate(draws.values())},
+        sample_stats={"diverging": (_SAMPLED, diverging)},
+    )
+
+
+def _finish(figure: Figure, fit: "Fit", names: Sequence[str], rows: list[str]) -> Figure:
+    for axes, row in zip(figure.axes, rows, strict=True):
+        axes.set_title(label(row))
+    for chain, colour in enumerate(PALETTE[: len(fit.posterior.chains.x)]):
+        figure.axes[0].plot([], [], color=colour, label=f"chain {chain}")
+    note_omitted(figure, fit, names, _MOST_PANELS)
+    legend(figure)
+    return figure
+
+
+def trace(fit: "Fit", *names: str) -> Figure:
+    from arviz_plots import plot_trace
+
+    rows, draws = _draws(fit, names, _MOST_PANELS)
+    figure, every = panels(len(rows))
+    plot_trace(
+        draws,
+        sample_dims=_SAMPLED,
+        plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
+        visuals={"trace": {"width": 0.5, "alpha": 0.7}, "title": False},
+    )
+    return _finish(figure, fit, names, rows)
+
+
+def rank(fit: "Fit", *names: str) -> Figure:
+    from arviz_plots import plot_rank
+
+    rows, draws = _draws(fit, names, _MOST_PANELS)
+    figure, every = panels(len(rows))
+    # ArviZ's test takes the draws as independent, so they are thinned until they nearly are.
+    ess = np.nanmin(fit.posterior.sample.ess)  # type: ignore[arg-type]
+    step = int(np.clip(round(fit.posterior.chains.choice.size / ess), 1, 10))
+    plot_rank(
+        draws.isel(draw=slice(None, None, step)),
+        sample_dims=_SAMPLED,
+        plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
+        visuals={"ecdf_lines": {"width": 1}, "title": False},
+    )
+    return _finish(figure, fit, names, rows)
+
+
+def pairs(fit: "Fit", *names: str) -> Figure:
+    from arviz_plots import PlotMatrix, plot_pair
+
+    rows, draws = _draws(fit, names, _MOST_PAIRED)
+    if (count := len(rows)) < 2:
+        raise NotComputedError("a pairs plot needs two rows that vary; use fit.plot() for one")
+    figure, every = panels(count**2, count, (max(1.8, 5.6 / count), max(1.6, 5 / count)))
+    grid = np.reshape(np.array(every, dtype=object), (count, count))
+    data = draws["posterior"].to_dataset()
+    matrix = PlotMatrix(data, ["__variable__"], aes={"overlay": ["chain"]}, backend="none")
+    matrix.backend, matrix.viz["plot"].values = "matplotlib", grid
+    colour = COLOURS["posterior"]
+    plot_pair(
+        draws,
+        sample_dims=_SAMPLED,
+        plot_matrix=matrix,
+        marginal_kind="hist",
+        visuals={
+            "scatter": {"color": colour, "size": 5, "alpha": 0.2, "rasterized": True},
+            "dist": {"color": colour},
+            "divergence": {"color": COLOURS["alarm"], "size": 16, "alpha": 0.9},
+            "xlabel": False,
+            "ylabel": False,
+        },
+    )
+    for (i, j), axes in np.ndenumerate(grid):
+        axes.set(visible=j <= i, xlabel=label(rows[j], 22) if i == count - 1 else "")
+        axes.set_ylabel(label(rows[i], 22) if j == 0 < i else "")
+        axes.sharex(grid[-1, j])
+        axes.xaxis.set_major_locator(few_ticks(3))
+        axes.tick_params(labelbottom=i == count - 1, labelleft=j == 0 < i)
+    if divergences := fit.posterior.divergences:
+        every[0].plot([], [], "o", color=COLOURS["alarm"], label=f"divergent ({divergences:,})")
+    note_omitted(figure, fit, names, _MOST_PAIRED)
+    legend(figure)
+    return figure
+
+
+def energy(fit: "Fit") -> Figure:
+    energies = fit.posterior.chains.stats.get("energy")
+    if energies is None:
+        raise NotComputedError(
+            f"only NUTS has an energy, and this fit's sampler was {fit.posterior.sampler}; fit "
+            'again with sampler="nuts", or --sampler nuts'
+        )
+    from arviz_plots import plot_energy
+
+    figure, (axes,) = panels()
+    parts = ["marginal", "transition"]
+    layout = Dataset({"Energy": ("energy", [0, 0])}, {"energy": parts})
+    plot_energy(
+        tree(sample_stats={"energy": (_SAMPLED, energies)}),
+        sample_dims=_SAMPLED,
+        kind="kde",
+        show_bfmi=False,
+        backend="matplotlib",
+        plot_collection=collection(layout, [axes], color=["energy"]),
+        visuals={"legend": False, "title": False},
+    )
+    for part, colour in zip(parts, PALETTE, strict=False):
+        axes.plot([], [], color=colour, label=part)
+    bfmi = ", ".join(f"{value:.2f}" for value in arviz().bfmi(energies))
+    axes.set(title=f"BFMI by chain: {bfmi}", xlabel="energy, centred")
+    legend(figure)
+    return figure

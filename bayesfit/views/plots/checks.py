@@ -1,0 +1,239 @@
+"""The data against data simulated from the model, in the ArviZ plot that suits the response."""
+
+from dataclasses import dataclass, replace
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+from matplotlib.axes import Axes
+from matplotlib.figure import Figure
+from matplotlib.ticker import MaxNLocator
+
+from bayesfit.binding.bound import Observed
+from bayesfit.errors import NotComputedError
+from bayesfit.results.lines import class_labels, generating_law
+from bayesfit.results.predictive import replicate
+from bayesfit.views.plots.arviz_bridge import collection, tree
+from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, shown_rows
+from bayesfit.views.style import COLOURS, label, legend, panels
+
+if TYPE_CHECKING:
+    from bayesfit.results.fit import Fit
+
+Source = Literal["prior", "posterior"]
+_SAMPLED = ("chain", "draw")
+_MOST_CELLS = 20_000_000
+_MOST_ROWS = 4000
+_MOST_COUNTS = 60
+_CURVES = 30
+
+
+@dataclass(frozen=True, eq=False)
+class _Check:
+    """One number for each row, as observed and, with a first axis of draws, as simulated."""
+
+    axes: Axes
+    source: Source
+    observed: np.ndarray
+    simulated: np.ndarray
+    level: float
+
+    @property
+    def colour(self) -> str:
+        return COLOURS[self.source]
+
+    def run(self, plot: str, overlay: bool = False, events: Any = None, **options: Any) -> None:
+        import arviz_plots
+
+        simulated = self.simulated[:_CURVES] if overlay else self.simulated
+        groups = {
+            "posterior_predictive": {"y": ((*_SAMPLED, "row"), simulated[None])},
+            "observed_data": {"y": (("row",), self.observed)},
+        }
+        if events is not None:
+            groups["constant_data"] = {"y": (("row",), events)}
+        data = tree(**groups)
+        layout = data["posterior_predictive"].to_dataset().stack(sample=_SAMPLED)
+        if events is not None:
+            layout = layout.isel(row=0).drop_vars(["sample", *_SAMPLED])
+            layout = layout.assign_coords(sample=np.arange(len(simulated)))
+        aesthetics = {"overlay_ppc": ["sample"]} if overlay else {}
+        if overlay:
+            options["num_samples"] = len(simulated)
+        getattr(arviz_plots, plot)(
+            data,
+            backend="matplotlib",
+            plot_collection=collection(layout, [self.axes], **aesthetics),
+            **options,
+        )
+
+
+def posterior_predictive(fit: "Fit", response: str | None = None) -> Figure:
+    fit.answer("posterior")
+    return _checks(fit, chosen_line(fit, response), "posterior")
+
+
+def prior_predictive(fit: "Fit", response: str | None = None) -> Figure:
+    return _checks(fit, chosen_line(fit, response), "prior")
+
+
+def _checks(fit: "Fit", line: Observed, source: Source) -> Figure:
+    count = int(np.clip(_MOST_CELLS // line.data.size, 10, 200 if len(line.data) > 8 else 2000))
+    simulated = replicate(fit, source, count)[line.name].reshape(count, len(line.data), -1)
+    rows, copies = shown_rows(line, _MOST_ROWS)
+    # A row that stands for several takes each of its copies from another draw.
+    simulated = simulated[(np.arange(count)[:, None] + copies) % count, rows]
+    simulated = simulated[np.isfinite(simulated).all(axis=(1, 2))]
+    if len(simulated) < 5:
+        raise NotComputedError(
+            f"the {source} gives no finite values of `{line.name}`; use narrower, proper priors"
+        )
+    observed = line.data.reshape(len(line.data), -1)[rows]
+    names = part_names(fit, line)
+    classes = class_labels(line) or (line.labels or ("0", "1"))[1:] * (line.law.name == "Bernoulli")
+    by_class = classes and source == "posterior" and any(value.rows for value in line.law.values)
+    if by_class := by_class and len(names) == 1 and len(rows) > 3:
+        codes = np.arange(len(classes))[:6] + (len(classes) == 1)
+        observed, simulated = (observed == codes) * 1, (simulated == codes) * 1
+        names = [f"predicted P({names[0]} = {name})" for name in classes]
+    figure, every = panels(min(len(names), 6))
+    for i, axes in enumerate(every):
+        check = _Check(axes, source, observed[:, i], simulated[..., i], fit.level)
+        axes.set_xlabel(label(names[i]))
+        if by_class:
+            _calibration(check)
+        else:
+            _draw(check, fit, line, rows)
+    every[0].plot([], [], color=COLOURS["data"], label="observed")
+    every[0].plot([], [], color=COLOURS[source], label=f"simulated from the {source}")
+    if len(rows) < round(line.count):
+        every[0].set_title(f"{len(rows):,} of {line.count:,.0f} rows, at random")
+    legend(figure)
+    return figure
+
+
+def _draw(check: _Check, fit: "Fit", line: Observed, rows: np.ndarray) -> None:
+    law = line.law
+    is_discrete = law.core.distribution.discrete
+    span = np.ptp(np.append(np.quantile(check.simulated, [0.001, 0.98]), check.observed))
+    if generating_law(fit.problem.bound, line) is not law:  # censored by `event=`
+        _survival(check, 1 * ~cut_short(line)[rows])
+    elif len(rows) <= 3:
+        _single(check, is_discrete)
+    elif is_discrete and span <= _MOST_COUNTS:
+        _rootogram(check, line)
+    else:
+        has_atoms = is_discrete or law.name == "Censored" or law.name.startswith("Hurdle")
+        is_smooth = check.source == "posterior" and len(rows) >= 20 and not has_atoms
+        _distribution(check, "kde" if is_smooth and np.ptp(check.observed) else "ecdf")
+
+
+def _reach(check: _Check) -> tuple[float, float]:
+    """The data's range, and the simulations' short of their wildest values."""
+    tail = 0.001 if check.source == "posterior" else 0.05
+    ends = np.append(np.quantile(check.simulated, [tail, 1 - tail]), check.observed)
+    if np.ptp(check.observed):
+        reach = np.ptp(check.observed) * (1 if check.source == "posterior" else 10)
+        ends = np.clip(ends, check.observed.min() - reach, check.observed.max() + reach)
+    margin = 0.03 * np.ptp(ends) or 0.5
+    return ends.min() - margin, ends.max() + margin
+
+
+def _single(check: _Check, is_discrete: bool) -> None:
+    low, high = _reach(check)
+    whole = is_discrete and high - low <= 2 * _MOST_COUNTS
+    bins = np.arange(np.floor(low) - 0.5, high + 1) if whole else np.linspace(low, high, 40)
+    check.axes.hist(
+        check.simulated.ravel(), list(bins), density=True, color=check.colour, alpha=0.6
+    )
+    for value in check.observed:
+        check.axes.axvline(value, color=COLOURS["data"])
+    check.axes.xaxis.set_major_locator(MaxNLocator(6, integer=is_discrete))
+    check.axes.set_ylabel("probability" if whole else "density")
+
+
+def _distribution(check: _Check, kind: str) -> None:
+    low, high = _reach(check)
+    if kind == "kde":
+        simulated = np.where(
+            (check.simulated < low) | (check.simulated > high), np.nan, check.simulated
+        )
+    else:
+        simulated = np.clip(check.simulated, low - 0.05 * (high - low), high + 0.05 * (high - low))
+    smoothing = {"bw": "silverman", "bw_fct": 1.2} if kind == "kde" else {}
+    replace(check, simulated=simulated).run(
+        "plot_ppc_dist",
+        overlay=True,
+        sample_dims=_SAMPLED,
+        kind=kind,
+        # One rule of thumb for both; ArviZ's default takes rounded data for a comb.
+        stats=dict.fromkeys(("predictive_dist", "observed_dist"), smoothing),
+        visuals={
+            "predictive_dist": {"color": check.colour, "width": 0.8, "alpha": 0.5},
+            "observed_dist": {"color": COLOURS["data"], "width": 2},
+            "title": False,
+            "remove_axis": False,
+        },
+    )
+    check.axes.set(xlim=(low, high), ylabel="density" if kind == "kde" else "share at or below")
+
+
+def _rootogram(check: _Check, line: Observed) -> None:
+    low = min(check.observed.min(), np.quantile(check.simulated, 0.001))
+    high = max(check.observed.max(), np.quantile(check.simulated, 0.98))
+    high = max(high, len(line.labels) - 1)
+    simulated = np.clip(check.simulated, low - 2, high + 2).astype(int)
+    replace(check, observed=check.observed.astype(int), simulated=simulated).run(
+        "plot_ppc_rootogram",
+        sample_dims=_SAMPLED,
+        ci_prob=check.level,
+        point_estimate="mean",
+        visuals={
+            "predictive_markers": {"color": check.colour, "marker": "_", "size": 90},
+            "credible_interval": {"color": check.colour, "width": 5},
+            "observed_markers": {"color": COLOURS["data"], "marker": "o", "size": 22, "zorder": 4},
+            "title": False,
+            "xlabel": False,
+            "grid": False,
+            "ylabel": {"text": "rows (square-root scale)"},
+        },
+    )
+    unseen = np.setdiff1d(np.arange(np.ceil(low), high + 0.5), check.observed)
+    look = {"color": COLOURS["data"], "ms": 4.7, "clip_on": False, "in_layout": False}
+    check.axes.plot(unseen, np.zeros(len(unseen)), "o", **look)
+    check.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
+    if line.labels:
+        names = [label(name, 14) for name in line.labels]
+        check.axes.set_xticks(range(len(names)), names, rotation=90 * (len(names) > 6))
+    check.axes.set_xlim(low - 0.6, high + 0.6)
+
+
+def _calibration(check: _Check) -> None:
+    check.run(
+        "plot_ppc_pava",
+        ci_prob=check.level,
+        visuals={
+            "lines": {"color": COLOURS["data"]},
+            "credible_interval": {"color": check.colour},
+            "title": False,
+            "xlabel": False,
+            "ylabel": {"text": "observed share"},
+        },
+    )
+
+
+def _survival(check: _Check, events: np.ndarray) -> None:
+    check.run(
+        "plot_ppc_censored",
+        overlay=True,
+        events=events,
+        sample_dims=_SAMPLED,
+        # ArviZ would drop the later times, and so bring every curve down to zero too soon.
+        extrapolation_factor=None,
+        visuals={
+            "predictive": {"color": check.colour, "width": 0.8, "alpha": 0.5},
+            "observed_km": {"color": COLOURS["data"], "width": 2, "linestyle": "-"},
+            "xlabel": False,
+            "ylabel": {"text": "share surviving (Kaplan-Meier)"},
+        },
+    )
+    check.axes.set_xlim(min(check.observed.min(), 0), check.observed.max())
