@@ -206,9 +206,9 @@ class Model:
         refuse_unknown(unknown, Model.fit)
         if sampler not in _SAMPLERS:
             raise SpecError(f"sampler must be one of {listing(_SAMPLERS)}, not `{sampler}`")
-        seed = secrets.randbelow(2**31) if seed is None else _whole("seed", seed, 0, 2**63)
-        draws = None if draws is None else _whole("draws", draws, 20, 100_000)
-        settings = Settings(sampler, _whole("ess", ess, 50, 100_000), draws, seed, progress)
+        seed = secrets.randbelow(2**31) if seed is None else check_whole("seed", seed, 0, 2**63)
+        draws = None if draws is None else check_whole("draws", draws, 20, 100_000)
+        settings = Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
         wanted, level = _methods(methods), check_level(level)
         problem = Problem(self.bind(data), level)
         answers, findings = solve(
@@ -229,7 +229,7 @@ def _from_source(source: SpecFile) -> Model:
     return model
 
 
-def _whole(name: str, value: Any, least: int, most: int) -> int:
+def check_whole(name: str, value: Any, least: int, most: int) -> int:
     if (
         isinstance(value, bool)
         or not isinstance(value, int | np.integer)

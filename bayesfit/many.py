@@ -14,7 +14,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.api import Model, _whole, split_options
+from bayesfit.api import Model, check_whole, split_options
 from bayesfit.data.table import Table, as_table
 from bayesfit.errors import BayesfitError, DataError, SpecError, listing
 from bayesfit.language.formula import parse_formula
@@ -66,7 +66,7 @@ def fit_many(
     describing, fitting = split_options(options)
     fitting["progress"] = False
     model, keys = Model(spec, **describing), _key_names(by)
-    seed = secrets.randbelow(2**31) if seed is None else _whole("seed", seed, 0, 2**63)
+    seed = secrets.randbelow(2**31) if seed is None else check_whole("seed", seed, 0, 2**63)
     if executor is not None and not isinstance(executor, Executor):
         raise SpecError(
             f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "

@@ -63,7 +63,7 @@ def _complement(log_p: Any) -> Any:
     """log(1 - p) from log(p), without the rounding of p to 1 far in a tail."""
     kind = _kind(log_p)
     inputs = log_p.owner.inputs if kind else []
-    if kind == "CheckParameterValue":
+    if kind in ("CheckParameterValue", "Alloc", "DimShuffle"):
         return log_p.owner.op(_complement(inputs[0]), *inputs[1:])
     if kind == "Switch":
         return pt.switch(inputs[0], _complement(inputs[1]), _complement(inputs[2]))

@@ -98,6 +98,10 @@ class Graph:
                 tensor = pt.switch(tensor > PRACTICALLY_INFINITE, np.float64(limit), tensor)
             whole = distribution.domain(name).whole
             arguments[name] = tensor.astype("int64") if whole else tensor
+        if together := [name for name in distribution.concentration if name in arguments]:
+            total = pt.add(*(arguments[name] for name in together))
+            shrink = pt.switch(total > PRACTICALLY_INFINITE, PRACTICALLY_INFINITE / total, 1.0)
+            arguments |= {name: arguments[name] * shrink for name in together}
         parts = [self.distribution(part) for part in law.parts]
         if law.name == "Mixture":
             arguments["comp_dists"] = parts if len(parts) > 1 else parts[0]

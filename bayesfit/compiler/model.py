@@ -11,6 +11,7 @@ from bayesfit.binding.bound import Bound, Parameter, Quantity
 from bayesfit.binding.laws import support
 from bayesfit.binding.values import Known, Unknown, Value
 from bayesfit.compiler.graph import Graph, building
+from bayesfit.compiler.simplex import StickBreaking
 
 
 def variable_name(name: str) -> str:
@@ -43,6 +44,8 @@ def add_parameter(graph: Graph, parameter: Parameter, bounds: Bounds, **options:
     if parameter.law.name == "Ordered":
         assert bounds is not None
         options["default_transform"] = Ordered(positive=bounds[0] is not None)
+    elif parameter.law.core.name == "Dirichlet":
+        options["default_transform"] = StickBreaking(parameter.shape[-1])
     elif bounds is not None:
         ends = [None if end is None else graph.tensor(end) for end in bounds]
         unbounded = ends == [None, None]

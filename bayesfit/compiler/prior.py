@@ -229,17 +229,3 @@ class Prior:
             if parameter.law.name == "Ordered":
                 mask[place.start + 1 : place.stop] = True
         return mask
-
-    @cached_property
-    def edges(self) -> list[tuple[np.ndarray, np.ndarray]]:
-        """The directions that lead to an edge of the support, as coordinates and their steps."""
-        found = []
-        for parameter in self.continuous:
-            places = np.arange(self.size)[self.slices[parameter.name]]
-            if parameter.law.core.name == "Dirichlet":
-                count = parameter.shape[-1]
-                steps = np.eye(count)[:, :-1] - 1 / count
-                found += [(row, step) for row in places.reshape(-1, count - 1) for step in steps]
-            else:
-                found += [(np.array([j]), np.ones(1)) for j in places if self.bounded[j]]
-        return found

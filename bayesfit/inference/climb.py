@@ -136,9 +136,7 @@ def best_of(objective: Objective, points: np.ndarray, to_beat: float) -> np.ndar
     """The best of `points` with a usable gradient, if it beats `to_beat`."""
     values = objective.values(points) if len(points) else np.zeros(0)
     for i in np.argsort(-values, kind="stable")[:4]:
-        if values[i] > to_beat and (
-            values[i] == np.inf or np.isfinite(objective.gradient(points[i])[0])
-        ):
+        if values[i] > to_beat and np.isfinite(objective.gradient(points[i])[0]):
             return points[i]
     return None
 

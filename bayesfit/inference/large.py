@@ -16,7 +16,7 @@ from bayesfit.inference.starts import possible, scan_logs
 MOST_FOR_A_HESSIAN = 2_500
 _MOST_IN_A_SOFTMAX = 400  # whose Hessian takes a Gram matrix for each pair of classes
 # What may be left to gain, as a share of the objective.
-_ROUGH, _CLOSE, _EXACT = 1e-6, 1e-8, 1e-12
+_ROUGH, _CLOSE, _EXACT = 1e-6, 1e-7, 1e-12
 _DEAR = 20_000  # microseconds for an evaluation, past which a MAP is taken only _CLOSE
 _ROUNDS = (50, 100, 200, 400, 800, *[1_600] * 6)  # L-BFGS iterations, each on fresh axes
 _MOST_CONJUGATE_STEPS = 100
@@ -53,6 +53,7 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
 
 def first_order(objective: Objective, x: np.ndarray) -> Mode:
     """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step."""
+    objective = _Remembering(objective)
     if (start := possible(objective, x)) is None:
         return Mode(x, -np.inf, objective.choice, None, "not_converged")
     climber = _Climber(objective, scan_logs(objective, start))
@@ -63,6 +64,26 @@ def first_order(objective: Objective, x: np.ndarray) -> Mode:
     if _may_lack_a_peak(objective):
         return _examined(climber)
     return climber.climb(climber.start, _CLOSE if quick else _EXACT)
+
+
+class _Remembering(Objective):
+    """Keeps the last gradient, since each stage of the search starts where another has ended."""
+
+    def __init__(self, inner: Objective) -> None:
+        super().__init__(inner.density, inner.target, inner.choice)
+        self.inner, self.cost = inner, inner.cost
+        self._x, self._value, self._slope = np.zeros(0), 0.0, np.zeros(0)
+
+    def value(self, x: np.ndarray) -> float:
+        return self._value if np.array_equal(x, self._x) else self.inner.value(x)
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return self.inner.values(points)
+
+    def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        if not np.array_equal(x, self._x):
+            self._x, (self._value, self._slope) = x.copy(), self.inner.gradient(x)
+        return self._value, self._slope.copy()
 
 
 def _may_lack_a_peak(objective: Objective) -> bool:
@@ -145,12 +166,11 @@ class _Climber:
 
     def _ascend(self, x: np.ndarray, axes: Axes, options: dict[str, float]) -> np.ndarray:
         objective = self.objective
-        first = objective.gradient(x)
         # L-BFGS takes a first step of length 1, which this makes the Newton step.
-        distance = max(float(np.linalg.norm(axes.slope(first[1]))), 1e-12)
+        distance = max(float(np.linalg.norm(axes.slope(objective.gradient(x)[1]))), 1e-12)
 
         def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
-            value, slope = objective.gradient(x + axes.move(distance * u)) if u.any() else first
+            value, slope = objective.gradient(x + axes.move(distance * u))
             return value, axes.slope(slope) * (distance if value < self.ceiling else 0.0)
 
         return x + axes.move(distance * find_map(gradient, len(x), **options))
@@ -180,7 +200,7 @@ def _newton_step(
         step += size / curvature * direction
         left += size**2 / curvature / 2
         residual = residual - size / curvature / reach * bent
-        if residual @ residual < max(1e-6 * first, 1e-3 * enough):
+        if residual @ residual < max(1e-6 * first, 1e-3 * min(enough, 10 * first)):
             break
         direction = residual + residual @ residual / size * direction
     moved = x + axes.move(step)

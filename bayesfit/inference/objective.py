@@ -68,7 +68,7 @@ def in_parallel(function: Any, points: np.ndarray, cost: float, most: int) -> np
 class Objective:
     """The log density at one `choice` of the discrete parameters, with any effects at zero.
 
-    A value that is not a number counts as impossible.
+    NaN counts as impossible, and so does +inf, which comes only from an underflow.
     """
 
     def __init__(self, density: Density, target: Target, choice: int = 0) -> None:
@@ -95,7 +95,7 @@ class Objective:
 
         most = max(_BATCH_CELLS // max(self.prior.count, self.size, self.prior.rows, 1), 1)
         values = in_parallel(batch, points, self.cost, most)
-        return np.where(np.isnan(values), -np.inf, values)
+        return np.where(values < np.inf, values, -np.inf)
 
     def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
@@ -108,9 +108,10 @@ class Objective:
             gradient = self.prior.gradient(x, self.choice, self.target, pull)
             if np.isfinite(gradient).all():
                 return value, gradient
-        return (np.inf if value == np.inf else -np.inf), np.zeros(self.size)
+        return -np.inf, np.zeros(self.size)
 
-    def _bending(self, x: np.ndarray, z: np.ndarray | None) -> Any:
+    def bending(self, x: np.ndarray, z: np.ndarray | None = None) -> Any:
+        """The function that gives minus the Hessian at `x` along any axes."""
         c = self.forward(x)[1]
         pull = self.density.likelihood_gradient(c, z)[1]
         step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)
@@ -127,7 +128,7 @@ class Objective:
         return along
 
     def exact_curvature(self, x: np.ndarray, z: np.ndarray | None = None) -> Curvature:
-        along = self._bending(x, z)
+        along = self.bending(x, z)
         matrix = along(np.eye(self.size))
         diagonal = np.abs(np.diag(matrix))
         diagonal = np.where(self.bounded, np.maximum(diagonal, 1e-6), diagonal)
@@ -158,4 +159,4 @@ class Objective:
 
 
 def finite_or_impossible(value: float) -> float:
-    return value if value == value else -np.inf
+    return value if value < np.inf else -np.inf

@@ -16,6 +16,7 @@ from bayesfit.inference.objective import Objective, inverse_factor
 
 _WIDEST_GRAM = 4_000
 _MOST_INTERCEPTS = 30
+_SAMPLED_ROWS = 2_000
 _PROBES = 48
 _STEP = 1e-5
 _JITTER = 1e-11  # makes a Gram matrix of collinear columns invertible
@@ -62,22 +63,43 @@ def _inverse_root(curvatures: np.ndarray) -> np.ndarray:
 
 def _gram(pieces: Sequence[Block], slot: int) -> np.ndarray:
     predictor = pieces[0].predictors[slot]
-    gram = sum((_weighted_gram(b.predictors[slot], b.weights) for b in pieces), np.zeros(()))
+    plain = _is_uncorrelated(pieces, slot)
+    grams = (_weighted_gram(block.predictors[slot], block.weights, plain) for block in pieces)
+    gram = sum(grams, np.zeros(()))
     if predictor.mixer is None:
         return gram
     mixer = predictor.mixed(np.eye(predictor.width))
     return mixer.T @ gram @ mixer
 
 
-def _weighted_gram(predictor: Predictor, weights: np.ndarray) -> np.ndarray:
+def _is_uncorrelated(pieces: Sequence[Block], slot: int) -> bool:
+    """Whether a long design's dense columns show, in a sample, no more correlation than chance."""
+    step = sum(map(len, pieces)) // _SAMPLED_ROWS
+    if step < 10 or pieces[0].predictors[slot].dense.shape[1] < 100:
+        return False
+    sample = np.vstack([block.predictors[slot].dense[::step] for block in pieces])
+    squares = len(sample) * np.corrcoef(sample, rowvar=False) ** 2
+    squares = squares[np.triu_indices(len(squares), 1)]
+    return bool(squares.mean() < 1.1 and squares.max() < 40)
+
+
+def _from_moments(dense: np.ndarray) -> np.ndarray:
+    """The Gram matrix of uncorrelated columns."""
+    sums = np.ones(len(dense)) @ dense
+    gram = np.outer(sums, sums / len(dense))
+    return gram + np.diag(len(dense) * dense[::16].var(axis=0))
+
+
+def _weighted_gram(predictor: Predictor, weights: np.ndarray, uncorrelated: bool) -> np.ndarray:
     dense, thin = predictor.dense, predictor.sparse
     if (weights != 1).any():
         return predictor.gram(weights, predictor)
     # Without weights the product is symmetric, which halves the work and copies nothing.
+    square = _from_moments(dense) if uncorrelated else dense.T @ dense
     if thin is None:
-        return dense.T @ dense
+        return square
     cross = thin.T @ dense
-    return np.block([[dense.T @ dense, cross.T], [cross, (thin.T @ thin).toarray()]])
+    return np.block([[square, cross.T], [cross, (thin.T @ thin).toarray()]])
 
 
 @dataclass(frozen=True, eq=False)

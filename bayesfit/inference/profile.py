@@ -3,9 +3,10 @@
 from dataclasses import dataclass, field
 
 import numpy as np
+from scipy.linalg import null_space
 
 from bayesfit.compiler.rows import Rows
-from bayesfit.inference.climb import bfgs
+from bayesfit.inference.climb import bfgs, newton
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.reading import Reading, limit_of
@@ -23,6 +24,7 @@ class _Walk:
     basis: np.ndarray
     ahead: np.ndarray
     movable: np.ndarray
+    saturated: bool  # near an infinite estimate the curvature changes too fast for BFGS
     bend: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -37,12 +39,22 @@ class _Walk:
         value, slope = self.objective.gradient(self.centre + self.basis @ u)
         return value, slope @ self.basis
 
+    def _by_newton(self, u: np.ndarray) -> np.ndarray:
+        inverse = np.linalg.pinv(self.basis)
+        pinned = np.column_stack([self.ahead @ inverse, null_space(self.basis.T)])
+        top = newton(self.objective, self.centre + self.basis @ u, pinned, [], 1e-7, steps=40)
+        return inverse @ (top.x - self.centre)
+
     def visit(self, t: float, tolerance: float = 1e-6) -> tuple[float, float]:
         """The root of twice the fall from the top, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
         for guess in (growth, 0.0):
             start = t * self.ahead + guess * self.bend
-            u, value, gradient = bfgs(self._gradient, start, self.inverse, tolerance)
+            if self.saturated:
+                u = self._by_newton(start)
+                value, gradient = self._gradient(u)
+            else:
+                u, value, gradient = bfgs(self._gradient, start, self.inverse, tolerance)
             if np.isfinite(value):
                 self.bend, self.reached = u - t * self.ahead, t
                 self.x = self.centre + self.basis @ u
@@ -73,7 +85,8 @@ class _Walk:
             if root < wanted and self.has_left():
                 return None
             if high - low < 1e-8 * (1 + low):
-                break
+                # A jump is real at a wall; in a saturated model it is the inner search failing.
+                return self.x * np.nan if self.saturated else self.x
             farthest = min(high, 4 * t, t + longest)
             t = (
                 t + step
@@ -94,7 +107,13 @@ class Profiler:
         level = mode.level if mode.runaway is not None or mode.edge is not None else None
         free = np.hstack([part for part in (mode.basis, edges, level) if part is not None])
         self.basis = free if mode.rough is None else np.hstack([free, mode.rough])
-        self.movable = np.arange(self.basis.shape[1]) < (free.shape[1] if mode.walls else np.inf)
+        self.movable = np.arange(self.basis.shape[1]) < (
+            free.shape[1] if objective.density.traits.cornered else np.inf
+        )
+        self.outward = np.zeros(self.basis.shape[1])
+        if mode.edge is not None:
+            signs = mode.edge[mode.edge != 0]
+            self.outward[mode.basis.shape[1] :][: len(signs)] = signs
         same = self.basis.shape == mode.basis.shape
         self.slopes = reading.slopes if same else rows.slopes(mode.inside, self.basis, mode.choice)
 
@@ -102,12 +121,20 @@ class Profiler:
         return self.rows(x, self.mode.choice)[..., row]
 
     def _walk(self, slope: np.ndarray, side: int) -> _Walk | None:
+        # A step outward along an edge costs nothing, and would let the walk stand still.
+        slope = np.where(side * slope * self.outward > 0, 0.0, slope)
         length = np.linalg.norm(slope)
         if not 0 < length < np.inf:
             return None
         mode = self.mode
         return _Walk(
-            self.objective, mode.value, mode.inside, self.basis, side * slope / length, self.movable
+            self.objective,
+            mode.value,
+            mode.inside,
+            self.basis,
+            side * slope / length,
+            self.movable,
+            mode.runaway is not None,
         )
 
     def end(self, row: int, side: int, root: float) -> float:
@@ -132,7 +159,7 @@ class Profiler:
                 break
         assert point is not None
         value = float(self._value(row, point))
-        return max(value, estimate) if side > 0 else min(value, estimate)
+        return float((np.maximum if side > 0 else np.minimum)(value, estimate))
 
     def curve(self, row: int, root: float, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The row's values and the objective, out to about `root` on each side."""

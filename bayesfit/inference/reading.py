@@ -5,6 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from bayesfit.compiler.rows import Rows
+from bayesfit.inference.large import row_headings
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.separation import examine
@@ -48,9 +49,12 @@ def read(rows: Rows, mode: Mode) -> Reading:
     none = np.zeros(len(estimates), dtype=bool)
     heading, unidentified, moot = np.zeros(len(estimates)), none, none
     if mode.basis is None:
-        return Reading(
-            estimates, estimates * np.nan, np.zeros((len(none), 0)), heading, none, none, none
-        )
+        heading = row_headings(rows, mode, mode.runaway)
+        unidentified = (row_headings(rows, mode, mode.level) != 0) & (heading == 0)
+        shown = np.where(unidentified, np.nan, estimates)
+        shown = np.where(heading != 0, np.copysign(np.inf, heading), shown)
+        slopes = np.zeros((len(none), 0))
+        return Reading(shown, estimates * np.nan, slopes, heading, unidentified, none, none)
     slopes = rows.slopes(x, mode.basis, choice)
     errors = np.linalg.norm(slopes, axis=1)
     noise = 1e-4 * errors + 1e-11 * np.abs(estimates)
@@ -63,7 +67,7 @@ def read(rows: Rows, mode: Mode) -> Reading:
     if mode.edge is not None:
         limits = rows(x + 2000 * mode.edge, choice)
         limits = np.where(np.isnan(limits), estimates, limits)
-        change = limits - rows(mode.inside, choice)
+        change = limits - rows(np.where(mode.edge != 0, mode.inside, x), choice)
         heading = np.where(np.abs(change) > 1e4 * errors, np.sign(change), 0.0)
         heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
         estimates = limits

@@ -205,11 +205,11 @@ class _Searcher:
             return
         if from_given and objective.target == "mle":
             self._add(modes, [self._prepared(self.origin)])
-        far = starts.scattered(objective, self.origin, first.x)
+        far = starts.scattered(self.sketch, self.origin, first.x)
         for count in (_RESTARTS, _MORE_RESTARTS):
             count = count if density.size <= 30 and not density.effects else count // 4
             tried = [
-                self._prepared(x, fit_locations=i % 2 == 1)
+                self._prepared(x, fit_locations=i % 3 != 2)
                 for i, x in enumerate(islice(far, count))
             ]
             self._add(modes, tried)
@@ -244,9 +244,8 @@ class _Searcher:
                 x, found = top.x, [m for m in modes if m.status == "found"]
                 value = top.value if scout is objective else objective.value(x)
                 best = max((mode.value for mode in found), default=-np.inf)
-                margin = (12 if top.converged else 0) + 0.02 * abs(best) * (
-                    scout.density is not self.density
-                )
+                margin = 12.0 if top.converged else 0.0
+                margin += 0.02 * abs(value) if scout.density is not self.density else 0.0
                 if not value > best - margin or any(self._is_near(m, x, value) for m in found):
                     continue
                 trail = trail if scout is objective else []

@@ -4,11 +4,13 @@ An optimizer stops for many reasons besides a peak. Here the objective must real
 every direction; each direction in which it does not is named for what it is.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
 import numpy as np
 
 from bayesfit.inference.climb import Frame, Top, Trail, bfgs, newton, whiten
+from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.shape import is_quadratic, is_regular, reaches, secant_basis
@@ -51,7 +53,7 @@ def settle(
     for tolerance in (1e-5, *[1e-17] * 8):
         pinned = np.column_stack([held, *(edge.outward for edge in edges)])
         top = newton(objective, x, pinned, trail, tolerance)
-        if not np.isfinite(top.value) or _has_no_maximum(objective, top, origin, trail):
+        if top.value == -np.inf or _has_no_maximum(objective, top, origin, trail):
             status = "unbounded" if top.value > -np.inf else "not_converged"
             return Mode(
                 top.x,
@@ -68,7 +70,7 @@ def settle(
     mode = _classify(objective, top, pinned, origin, trail)
     if edges:
         outward = np.sum([edge.outward for edge in edges], axis=0)
-        reopened = mode.x + np.sum([edge.reopening for edge in edges], axis=0)
+        reopened = mode.inside + np.sum([edge.reopening for edge in edges], axis=0)
         mode = replace(mode, edge=outward, reopened=reopened)
     return replace(mode, zeros=zeros)
 
@@ -100,16 +102,12 @@ def _find_edges(
 ) -> tuple[np.ndarray, list[_Edge]]:
     """The edges that `top` lies against, and a point on them; or a better point inside."""
     x, value, found = top.x, top.value, []
-    for places, steps in objective.prior.edges:
-        spread = (
-            np.linalg.norm(steps @ frame.basis[places])
-            + 1e3 * np.abs(steps @ frame.null[places]).sum()
-        )
-        travelled = steps @ (x - origin)[places] / (steps @ steps)
-        if spread < _UNCERTAIN_LOG or abs(travelled) < 1 or (len(places) > 1 and travelled > 0):
+    spreads = np.linalg.norm(frame.basis, axis=1) + 1e3 * np.abs(frame.null).sum(axis=1)
+    for j in np.flatnonzero(objective.bounded & (spreads > _UNCERTAIN_LOG)):
+        if abs(travelled := x[j] - origin[j]) < 1:
             continue
         outward = np.zeros(len(x))
-        outward[places] = np.sign(travelled) * steps
+        outward[j] = np.sign(travelled)
         if any(np.array_equal(outward, edge.outward) for edge in known):
             continue
         if objective.values(x + np.outer([1, 2], outward)).min() < value - _slack(value):
@@ -141,6 +139,8 @@ def _classify(
         status = "found" if top.converged else "not_converged"
         return Mode(top.x, top.value, objective.choice, frame.basis, status)  # type: ignore[arg-type]
     scales = reaches(objective, top.x, top.value)[:, None]
+    if (scales[objective.bounded] < 1e-9).any():  # the objective is all rounding error here
+        return Mode(top.x, top.value, objective.choice, frame.basis[:, :0], "not_converged")
     odd = np.zeros((len(top.x), 0))  # orthonormal, in units of `scales`
     for _ in range(len(top.x)):
         failing = frame.null / scales
@@ -164,11 +164,11 @@ def _classify(
 
     slack = 10 * _slack(top.value)
     anchor = next((x for value, x in reversed(trail) if value < top.value - 0.05), origin)
-    runaway = None
-    for since in (anchor, origin) if odd.size else ():
-        heading = (scales * odd) @ (odd.T @ ((top.x - since) / scales[:, 0]))
-        if profile(heading) > -slack and min(profile(-k * heading) for k in (1, 2)) < -1e-3:
-            runaway = heading
+    runaway = reopened = None
+    for heading in _headings(objective, top.x, [anchor, origin]) if odd.size else ():
+        heading = (scales * odd) @ (odd.T @ (heading / scales[:, 0]))
+        if profile(heading) > -slack and min(profile(-k * heading) for k in (1, 2, 4)) < -1e-3:
+            runaway, reopened = heading, _short_of_the_limit(objective, top, 4 * heading)
             break
     changes = np.array(
         [[profile(side * 0.5 * d) for side in (1, -1)] for d in (scales * odd).T]
@@ -182,10 +182,33 @@ def _classify(
         objective.choice,
         frame.basis,
         status,
+        reopened=reopened,
         runaway=runaway,
         level=level,
         rough=rough,
     )  # type: ignore[arg-type]
+
+
+def _headings(
+    objective: Objective, x: np.ndarray, earlier: list[np.ndarray]
+) -> Iterator[np.ndarray]:
+    """Ways to go on as the ascent came: straight, or straight on the declared scale."""
+    prior = objective.prior
+    yield from (x - since for since in earlier)
+    for since in earlier:
+        now, then = (prior.declared(point, objective.choice) for point in (x, since))
+        onward = prior.start({name: 2 * now[name] - then[name] for name in now}, objective.choice)
+        yield np.where(np.isfinite(onward), onward - x, 0.0)
+
+
+def _short_of_the_limit(objective: Objective, top: Top, heading: np.ndarray) -> np.ndarray:
+    """The point back along `heading` at which the objective has just begun to fall."""
+    near, far = 0.0, 1.0
+    for _ in range(25):
+        middle = (near + far) / 2
+        has_fallen = objective.value(top.x - middle * heading) < top.value - 0.05
+        near, far = (near, middle) if has_fallen else (middle, far)
+    return top.x - near * heading
 
 
 def _settle_at_corner(
@@ -195,14 +218,14 @@ def _settle_at_corner(
     size, value, walls = len(x), objective.value(x), []
     gain = np.inf
     for _ in range(12):
-        scales = reaches(objective, x, value)
-        before = value
+        scales = reaches(objective, x, value, wide=True)
+        before, steps = value, _stepping(objective, x, scales)
         for j in sorted(set(range(size)) - {*zeros, *walls}):
             if (
                 wall := _against_wall(objective, x, value, scales[j] * np.eye(size)[j])
             ) is not None:
                 x, value, walls = wall, objective.value(wall), [*walls, j]
-        free = sorted(set(range(size)) - {*zeros, *walls})
+        free = sorted(set(range(size)) - {*zeros, *walls, *steps})
         basis, null = secant_basis(objective, x, np.diag(scales)[:, free])
 
         def gradient(
@@ -215,8 +238,16 @@ def _settle_at_corner(
         u, moved, _ = bfgs(gradient, np.zeros(count), np.eye(count), 1e-13, 100 + 30 * count)
         if moved > value:
             x, value = x + basis @ u, moved
+        # A kink in a location stalls BFGS, but leaves the spreads smooth.
+        still = ~objective.bounded | ~np.isin(np.arange(size), free)
+        if (
+            not still.all()
+            and (top := newton(objective, x, np.eye(size)[:, still], [], steps=8)).value > value
+        ):
+            x, value = top.x, top.value
         # BFGS stalls on a ridge or a step, where a move along the axes may still gain.
-        tries = np.concatenate([basis.T, -basis.T, np.diag(scales)[free], -np.diag(scales)[free]])
+        tries = np.concatenate([basis.T, np.diag(scales)[[*free, *steps]]])
+        tries = np.concatenate([tries, -tries])
         points = x + np.concatenate([tries * length for length in (1.0, 0.3, 0.03, 1e-3, 1e-5)])
         if len(points) and (values := objective.values(points)).max() > value + 1e-12:
             x, value = points[values.argmax()], float(values.max())
@@ -229,10 +260,11 @@ def _settle_at_corner(
         or objective.value(x + _far_logs(objective, x, origin)) > value - _slack(value)
     ):
         return None
-    frame = whiten(objective, x, np.eye(size)[:, [*zeros, *walls]])
+    stuck = sorted({*walls, *steps})
+    frame = whiten(objective, x, np.eye(size)[:, [*zeros, *stuck]])
     smooth = not frame.null.size and is_regular(objective, x, value, frame.basis)
     if smooth:
-        top = newton(objective, x, np.eye(size)[:, [*zeros, *walls]], trail)
+        top = newton(objective, x, np.eye(size)[:, [*zeros, *stuck]], trail)
         x, value = top.x, top.value
     return Mode(
         x,
@@ -241,11 +273,24 @@ def _settle_at_corner(
         frame.basis if smooth else basis,
         "found" if gain < 1e-4 else "not_converged",
         level=null if null.size else None,
-        rough=np.diag(scales)[:, walls] if walls else None,
+        rough=np.diag(scales)[:, stuck] if stuck else None,
         walls=tuple(walls),
         zeros=zeros,
         secant=not smooth,
     )
+
+
+def _stepping(objective: Objective, x: np.ndarray, scales: np.ndarray) -> list[int]:
+    """The coordinates in which the likelihood changes only by jumps, as at a threshold."""
+    likelihood = make_objective(objective.density, "mle", objective.choice)
+    value, gradient = likelihood.gradient(x)
+    found = []
+    for j in np.flatnonzero(gradient == 0):
+        move = 2 * scales[j] * np.eye(len(x))[j]
+        ends = [likelihood.gradient(x + side * move) for side in (1, -1)]
+        if all(slope[j] == 0 for _, slope in ends) and any(end != value for end, _ in ends):
+            found.append(int(j))
+    return found
 
 
 def _against_wall(

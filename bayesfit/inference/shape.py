@@ -27,10 +27,11 @@ def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndar
     return not basis.size or bool(is_quadratic(objective, x, value, basis @ blends).all())
 
 
-def reaches(objective: Objective, x: np.ndarray, value: float) -> np.ndarray:
+def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = False) -> np.ndarray:
     """How far each coordinate can move alone before the objective falls by about a half.
 
-    It takes the nearer side, unless that is a wall. With no fall on either side it is 1.
+    It takes the nearer side or, if `wide`, the farther one: the nearer may be a wall or a step.
+    With no fall on either side it is 1.
     """
     size = len(x)
     sides = np.concatenate([np.eye(size), -np.eye(size)])
@@ -42,12 +43,10 @@ def reaches(objective: Objective, x: np.ndarray, value: float) -> np.ndarray:
         beyond = fall > 0.5
         low, high = np.where(beyond, low, middle), np.where(beyond, middle, high)
         falls = np.where(beyond, fall, falls)
-    lengths = np.where(falls > 0, 10.0**high, np.inf).reshape(2, size)
-    open_ground = np.where(np.isfinite(falls).reshape(2, size), lengths, np.inf).min(axis=0)
-    found = np.where(
-        np.isfinite(open_ground), open_ground, np.where(np.isinf(lengths), 0, lengths).max(axis=0)
-    )
-    found = np.where(found > 0, found, 1.0)
+    lengths = np.where(falls > 0, 10.0**high, np.nan).reshape(2, size)
+    found = np.nan_to_num((np.fmax if wide else np.fmin)(*lengths), nan=1.0)
+    # A wall on one side, and no fall on the other.
+    found = np.where(wide & (found < 1e-9 * (1 + np.abs(x))), 1.0, found)
     return np.where(objective.bounded, np.minimum(found, 3.0), found)
 
 

@@ -107,8 +107,17 @@ def scattered(objective: Objective, origin: np.ndarray, best: np.ndarray) -> Ite
     )
     marks = landmarks(objective)
     yield np.where(objective.bounded, best, -best)
+    # A parameter's size is usually that of the response, of a column or its inverse, or near 1.
+    pools = [responses, marks, 1 / marks[marks != 0], np.ones(1)]
+    sizes = np.array([generator.choice(pool, (400, size)) for pool in pools if len(pool)])
+    guesses = np.take_along_axis(sizes, generator.integers(len(sizes), size=(1, 400, size)), 0)[0]
+    guesses *= generator.choice([1, 1, 1, -1], guesses.shape)
+    guesses = np.where(objective.bounded, np.clip(best, origin - 8, origin + 8), guesses)
+    likeliest = iter(guesses[np.argsort(-objective.values(guesses), kind="stable")])
     while True:
         for kind in range(4):
+            if kind % 2 == 0:
+                yield next(likeliest)
             noise = generator.normal(size=size)
             if kind == 0:
                 free = generator.choice(responses, size)

@@ -39,7 +39,8 @@ class Distribution:
     `location` and `scale` name arguments for which `location + scale * standard draw` is the
     distribution (of the logarithm, if `logarithmic`). `regular` says that a regression in it has
     one mode. `limitless` maps an argument that tends to another distribution as it grows to the
-    value that stands for infinity. `kinked` densities have a corner at `location`.
+    value that stands for infinity; those in `concentration` do so together. `kinked`
+    densities have a corner at `location`.
     """
 
     name: str
@@ -54,6 +55,7 @@ class Distribution:
     improper: bool = False
     as_prior: bool = True
     limitless: tuple[tuple[str, float], ...] = ()
+    concentration: tuple[str, ...] = ()
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -113,7 +115,7 @@ _ROWS = (
     _D("Wald", "mu+ lam+ phi+", POSITIVE, regular=True),
     _D("Weibull", "alpha+ beta+", POSITIVE, regular=True),
     _D("Bernoulli", "p% logit_p", BINARY, regular=True),
-    _D("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, regular=True),
+    _D("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, regular=True, concentration=("alpha", "beta")),
     _D("Binomial", "n# p% logit_p", SUCCESSES, regular=True),
     _D("Categorical", "p%[] logit_p[]", CATEGORY, regular=True),
     _D(

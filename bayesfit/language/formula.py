@@ -82,7 +82,7 @@ def _inside(span: Span) -> Span | None:
         depth += (token.text == "(") - (token.text == ")")
         if depth == 0:
             encloses = token.text == ")" and token.span.end == span.end
-            return span.part(1, len(span.text) - 1) if encloses else None
+            return span.part(1, len(span.text) - 1).strip() if encloses else None
     return None
 
 
@@ -141,7 +141,7 @@ def _expand(text: str, span: Span) -> tuple[Term, ...]:
     from formulaic import SimpleFormula
     from formulaic.formula import Formula as ParsedFormula
 
-    if _most_terms(whole(text, span.label)) > 20 * limits.FORMULA_TERMS:
+    if _most_terms(whole(text, span.label).strip()) > 20 * limits.FORMULA_TERMS:
         raise _too_many_terms(span)
     try:
         parsed = ParsedFormula(text.replace("\n", " "))

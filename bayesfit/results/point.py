@@ -57,7 +57,7 @@ class PointEstimate:
             and mode.runaway is None
             and mode.edge is None
         ):
-            count -= mode.level.shape[1]
+            count -= mode.level.shape[1] * (mode.basis is not None)
         return count - (len(mode.zeros) if mode else 0)
 
     @property

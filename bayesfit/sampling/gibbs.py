@@ -37,11 +37,10 @@ class Gibbs:
         self.kicks = 1
         count = self.conditionals.effects.count
         self.states = []
-        for x in guide.points(guide.state[0]):
+        for u in guide.state[0]:
+            x = guide.chart.points(u)
             rest, c = guide.target.coefficients(x, 0)
-            outer = rest - guide.trial.proposal.log_density(
-                np.linalg.solve(guide.basis, x - guide.centre)
-            )
+            outer = rest - guide.trial.proposal.log_density(u)
             self.states.append(
                 self._state(
                     x, self.conditionals.given(c), outer, self.generator.standard_normal(count)
@@ -94,7 +93,7 @@ class Gibbs:
     def run(self, draws: int, thinning: int = 1) -> Chains:
         guide, count = self.guide, draws * thinning
         u = guide.trial.proposal.draw(CHAINS * count, self.generator)
-        points = guide.points(u)
+        points = guide.chart.points(u)
         rest, c = guide.target.coefficients(points, 0)
         outer = rest - guide.trial.proposal.log_density(u)
         x = np.empty((CHAINS, draws, points.shape[1]))

@@ -5,7 +5,6 @@ is exact, but only as good as the proposal's tails, so it is used only if the im
 a trial run show that they are wide enough.
 """
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -13,6 +12,7 @@ from scipy import special
 
 from bayesfit.inference.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains, arviz
+from bayesfit.sampling.charts import choose_chart, full_basis
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.proposal import Proposal
 from bayesfit.sampling.target import Target
@@ -57,36 +57,27 @@ def log_mass(mode: Mode) -> float:
     return mode.value + float(np.linalg.slogdet(full_basis(mode))[1])
 
 
-def full_basis(mode: Mode) -> np.ndarray:
-    assert mode.basis is not None
-    return np.hstack([part for part in (mode.basis, mode.rough, mode.level) if part is not None])
-
-
 class Metropolis:
     name = "independence Metropolis"
 
     def __init__(
         self,
         target: Target,
-        modes: Sequence[Mode],
+        modes: list[Mode],
         generator: np.random.Generator,
         progress: Progress,
     ) -> None:
         self.target, self.generator, self.progress = target, generator, progress
-        self.centre, self.basis = modes[0].inside, full_basis(modes[0])
-        size, inverse = len(self.centre), np.linalg.inv(self.basis)
+        self.chart, self.size = choose_chart(target, modes), target.density.size
         shares = special.softmax([log_mass(mode) for mode in modes])
-        peaks = [
-            (max(share, 0.01), inverse @ (mode.inside - self.centre), inverse @ full_basis(mode))
-            for share, mode in sorted(zip(shares, modes, strict=True), key=lambda pair: -pair[0])
-            if share > 1e-6
-        ]
-        self.trial = self._adapt(Proposal(peaks[:_MOST_PEAKS], max(25.0, 8.0 * size)))
-        self._unused: Trial | None = (
-            self.trial
-            if len(self.trial.proposal.peaks) == len(peaks) and self._kept_first
-            else None
-        )
+        peaks = [(shares[0], np.zeros(self.size), np.eye(self.size))]
+        for share, mode in zip(shares[1:_MOST_PEAKS], modes[1:], strict=False):
+            inverse = np.linalg.inv(self.chart.basis)
+            centre = inverse @ (mode.inside - self.chart.centre)
+            peaks.append((max(share, 0.01), centre, inverse @ full_basis(mode)))
+        first = self._first_trial(Proposal(peaks, max(25.0, 10.0 * self.size)))
+        self.trial = self._adapted(first)
+        self._unused = first if self.trial is first else None
         picks = (
             generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights))
             if self.is_safe
@@ -98,8 +89,9 @@ class Metropolis:
     def is_safe(self) -> bool:
         return self.trial.is_safe
 
-    def points(self, u: np.ndarray) -> np.ndarray:
-        return self.centre + u @ self.basis.T
+    def log_density(self, u: np.ndarray) -> np.ndarray:
+        values = self.target.values(self.chart.points(u)) + self.chart.log_jacobian(u)
+        return np.where(np.isfinite(values), values, -np.inf)
 
     def _try(self, proposal: Proposal, count: int) -> Trial:
         u = proposal.draw(count, self.generator)
@@ -107,14 +99,16 @@ class Metropolis:
         values = np.empty(count)
         for start in range(0, count, step):
             self.progress.update("Sampling", start, count)
-            values[start : start + step] = self.target.values(self.points(u[start : start + step]))
+            values[start : start + step] = self.log_density(u[start : start + step])
         return Trial(proposal, u, values, values - proposal.log_density(u))
 
-    def _adapt(self, proposal: Proposal) -> Trial:
-        size, cost = len(self.centre), self.target.cost
-        count = CHAINS * int(np.clip(_FREE / 4 / cost, max(600, 10 * size), 4000) // CHAINS)
-        best = last = self._try(proposal, count)
-        self._kept_first = True
+    def _first_trial(self, proposal: Proposal) -> Trial:
+        count = np.clip(_FREE / 4 / self.target.cost, min(max(600, 10 * self.size), 1500), 4000)
+        return self._try(proposal, CHAINS * int(count // CHAINS))
+
+    def _adapted(self, first: Trial) -> Trial:
+        size, cost, count = self.size, self.target.cost, len(first.u)
+        best = last = first
         for attempt in range(6):
             if best.is_safe and best.efficiency > (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)[attempt] * (
                 0.7 if cost * count > _FREE else 1
@@ -131,7 +125,7 @@ class Metropolis:
                 count if attempt < 1 else 2 * count,
             )
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
-                best, self._kept_first = last, False
+                best = last
         return best
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
@@ -159,4 +153,5 @@ class Metropolis:
             visited.append(current[i % CHAINS])
         self.state = (u[current], values[current], logs[current])
         kept = np.reshape(visited, (-1, CHAINS)).T[:, thinning - 1 :: thinning]
-        return self.target.completed(self.points(u[kept]), {"lp": values[kept]}, self.generator)
+        stats = {"lp": values[kept] - self.chart.log_jacobian(u[kept])}
+        return self.target.completed(self.chart.points(u[kept]), stats, self.generator)

@@ -11,7 +11,7 @@ from scipy import special
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
-from bayesfit.sampling.metropolis import full_basis
+from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.target import Target, draw_choices
 
@@ -149,6 +149,7 @@ class Nuts:
             cores=1,
             seed=int(self.generator.integers(2**62)),
             target_accept=self.accept,
+            maxdepth=10 if self.basis is None else 8,
             save_warmup=False,
             progress_bar=False,
             progress_callback=lambda chains: self.progress.update(

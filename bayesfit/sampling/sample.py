@@ -13,14 +13,17 @@ from bayesfit.inference.mode import Mode
 from bayesfit.inference.search import Search
 from bayesfit.sampling.chains import MOST_R_HAT, Chains, Sampler, diagnose
 from bayesfit.sampling.gibbs import Gibbs
-from bayesfit.sampling.metropolis import Metropolis, full_basis, log_mass
+from bayesfit.sampling.metropolis import Metropolis, log_mass
+from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.nuts import Nuts
 from bayesfit.sampling.progress import Progress
-from bayesfit.sampling.propriety import improper_parameters
+from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
 from bayesfit.sampling.target import Exact, Target
+from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 
 _ROUNDS = 4
 _NUTS_ROUNDS = 3
+_MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
 _MOST_JUDGED = 400
 
@@ -81,9 +84,12 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
     density, best = rows.density, found.best
     generator = np.random.default_rng(settings.seed)
     with np.errstate(all="ignore"), Progress(settings.progress) as progress:
+        modes = _massive(found.modes)
+        if best.status == "unbounded":
+            best = heaviest_slice(density, best)
+            modes = modes or _massive([best])
         if improper := improper_parameters(density, best):
             return Sample(None, "none", (_improper(rows, improper),))
-        modes = _massive(found.modes)
         target = Target(density, modes[0] if modes else best)
         sampler: Sampler | None = None
         if not density.size and target.is_exact:
@@ -91,7 +97,7 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
         elif settings.sampler == "auto" and modes and density.size:
             sampler = _fast_sampler(target, modes, generator, progress)
         result = _extend(rows, sampler, settings) if sampler else None
-        if not isinstance(sampler, Exact) and (result is None or result.failing.any()):
+        if not isinstance(sampler, Exact | Walk) and (result is None or result.failing.any()):
             nuts = Nuts(target, modes or [best], generator, progress)
             sampler, result = nuts, _repeat(rows, nuts, settings)
         assert sampler is not None
@@ -119,8 +125,13 @@ def _fast_sampler(
         return None
     progress.announce(target.cost * 4000 / 1e6)
     metropolis = Metropolis(target, modes, generator, progress)
-    if target.is_exact or not metropolis.is_safe:
-        return metropolis if metropolis.is_safe else None
+    if not metropolis.is_safe:
+        few = target.density.size <= MOST_PARAMETERS and metropolis.trial.efficiency > 0
+        return (
+            Walk(metropolis) if target.is_exact and target.density.traits.cornered and few else None
+        )
+    if target.is_exact:
+        return metropolis
     gibbs = Gibbs(metropolis)
     return gibbs if gibbs.is_safe else None
 
@@ -147,6 +158,8 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
         # Chains this far apart are in different places, and more of the same would not join them.
         if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > 1.5:
             break
+        if result.chains.stats["n_steps"].sum() > _MOST_GRADIENTS:
+            break
         if result.divergences:
             nuts.be_more_careful()
         if result.failing.any():
@@ -166,8 +179,9 @@ def _improper(rows: Rows, parameters: list[str]) -> Finding:
         "not_converged",
         "posterior",
         names,
-        f"There is no posterior: it is improper, because the data does not bound {listing(names)} "
-        "and neither does a flat prior. Give a proper prior, such as a wide Normal.",
+        f"There is no posterior: it is improper, with infinite mass in {listing(names)}. Either a "
+        "flat prior leaves unbounded what the data does not bound, or the model fits its data "
+        "exactly. Give a proper prior, such as a wide Normal, or a LogNormal for a spread.",
     )
 
 

@@ -40,12 +40,11 @@ class Target:
             return rest + conditionals.log_marginals(c)
 
         values = in_parallel(batch, points, self.cost / len(self.choices), 1000)
-        return np.where(np.isnan(values), -np.inf, values)
+        return np.where(values < np.inf, values, -np.inf)
 
     def by_choice(self, points: np.ndarray) -> np.ndarray:
         """The log density of each point (rows) with each combination (columns)."""
-        values = np.column_stack([self._given(points, choice) for choice in self.choices])
-        return np.where(values == np.inf, -np.inf, values)
+        return np.column_stack([self._given(points, choice) for choice in self.choices])
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_choice(points), axis=1)

@@ -1,0 +1,86 @@
+"""Coordinates in which the posterior is close to a standard Normal."""
+
+import numpy as np
+from scipy import special
+from scipy.linalg import null_space
+
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective
+from bayesfit.sampling.target import Target
+
+
+def full_basis(mode: Mode) -> np.ndarray:
+    assert mode.basis is not None
+    return np.hstack([part for part in (mode.basis, mode.rough, mode.level) if part is not None])
+
+
+class Chart:
+    """The mode's own whitening."""
+
+    def __init__(self, mode: Mode) -> None:
+        self.centre, self.basis = mode.inside, full_basis(mode)
+
+    def points(self, u: np.ndarray) -> np.ndarray:
+        return self.centre + u @ self.basis.T
+
+    def log_jacobian(self, u: np.ndarray) -> np.ndarray:
+        """Up to a constant."""
+        return np.zeros(u.shape[:-1])
+
+
+class NoiseChart(Chart):
+    """For a Normal linear model, whose coefficients spread and shift with sigma.
+
+    The likelihood's curvature and slope in the coefficients scale as 1 / sigma². In axes that
+    diagonalize it together with the prior's, following them costs one matrix product. The last
+    coordinate is sigma's.
+    """
+
+    def __init__(self, target: Target, mode: Mode) -> None:
+        assert mode.basis is not None
+        self.centre, self.choice, self.prior = mode.x, mode.choice, target.density.prior
+        self.noise = self.prior.bounded * 1.0
+        likelihood = Objective(target.density, "mle", mode.choice)
+        axes = mode.basis
+        if axes.shape[1] == len(mode.x):
+            axes = axes @ null_space((self.noise @ axes)[None])
+        axes = axes * (1 - self.noise)[:, None]
+        shares, turn = np.linalg.eigh(likelihood.bending(mode.x)(axes))
+        self.shares, self.basis = np.clip(shares, 0, 1), axes @ turn
+        self.slope = likelihood.gradient(mode.x)[1] @ self.basis
+        self.shift, self.spread = 0.0, 1.0
+        for reach in (12.0, 6.0, 6.0):
+            u = np.zeros((161, len(mode.x)))
+            u[:, -1] = np.linspace(-reach, reach, len(u))
+            masses = special.softmax(target.values(self.points(u)) + self.log_jacobian(u))
+            mean = masses @ u[:, -1]
+            sd = max(np.sqrt(masses @ (u[:, -1] - mean) ** 2), reach / 160)
+            self.shift, self.spread = self.shift + self.spread * mean, self.spread * sd
+
+    def _given_noise(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """The point with only sigma moved, and the factor on the likelihood's curvature."""
+        x = self.centre + (self.shift + self.spread * u[..., -1:]) * self.noise
+        name = next(name for name, place in self.prior.slices.items() if self.noise[place].any())
+        flat = np.vstack([self.centre, x.reshape(-1, len(self.centre))])
+        sigmas = self.prior.declared(flat, self.choice)[name].ravel()
+        return x, ((sigmas[0] / sigmas[1:]) ** 2).reshape(*u.shape[:-1], 1)
+
+    def points(self, u: np.ndarray) -> np.ndarray:
+        x, factor = self._given_noise(u)
+        precisions = 1 + (factor - 1) * self.shares
+        moves = (factor - 1) * self.slope / precisions + u[..., :-1] / np.sqrt(precisions)
+        return x + moves @ self.basis.T
+
+    def log_jacobian(self, u: np.ndarray) -> np.ndarray:
+        return -np.log1p((self._given_noise(u)[1] - 1) * self.shares).sum(axis=-1) / 2
+
+
+def choose_chart(target: Target, modes: list[Mode]) -> Chart:
+    density, mode = target.density, modes[0]
+    in_mean, bounded = density.traits.normal_mean, density.prior.bounded
+    one_sigma = in_mean is not None and bounded.sum() == 1 < density.size
+    if one_sigma and len(modes) == 1 and mode.is_regular:
+        assert in_mean is not None
+        if (density.prior.mask(in_mean) == ~bounded).all():
+            return NoiseChart(target, mode)
+    return Chart(mode)

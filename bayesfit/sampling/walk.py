@@ -1,0 +1,54 @@
+"""Random-walk Metropolis, for a few parameters in a likelihood with steps or walls.
+
+Gradients mislead NUTS there. Many walkers move at once, since a batch costs little more than one
+point, and each reported chain is several walkers' paths, one after another.
+"""
+
+import numpy as np
+from scipy import special
+
+from bayesfit.sampling.chains import CHAINS, Chains
+from bayesfit.sampling.metropolis import Metropolis
+
+MOST_PARAMETERS = 15
+_WALKERS = 16 * CHAINS
+_WARM_UP = (100, 150, 250, 400)
+
+
+class Walk:
+    name = "random-walk Metropolis"
+
+    def __init__(self, guide: Metropolis) -> None:
+        self.guide, self.generator = guide, guide.generator
+        trial = guide.trial
+        shares = special.softmax(trial.log_weights / 2)
+        picks = self.generator.choice(len(trial.u), _WALKERS, p=shares)
+        self.u, self.values = trial.u[picks], trial.values[picks]
+        size = self.u.shape[1]
+        self.root = np.eye(size)
+        for steps in _WARM_UP:
+            seen = self._walk(steps // 5, 5)[0][:, steps // 10 :].reshape(-1, size)
+            self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen.T)) + 1e-9 * np.eye(size))
+
+    def _walk(self, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
+        guide, generator, size = self.guide, self.generator, self.u.shape[1]
+        path, heights = np.empty((_WALKERS, draws, size)), np.empty((_WALKERS, draws))
+        for step in range(draws * thinning):
+            guide.progress.update("Sampling", step, draws * thinning)
+            # Steps of many lengths suit both the narrow and wide parts.
+            lengths = 10 ** generator.uniform(-0.9, 0.4, (_WALKERS, 1)) * 2.4 / np.sqrt(size)
+            moves = lengths * generator.standard_normal(self.u.shape) @ self.root.T
+            tried = self.u + moves
+            values = guide.log_density(tried)
+            accepted = values - self.values > -generator.standard_exponential(_WALKERS)
+            self.u[accepted], self.values[accepted] = tried[accepted], values[accepted]
+            path[:, step // thinning], heights[:, step // thinning] = self.u, self.values
+        return path, heights
+
+    def draws_needed(self, ess: float) -> tuple[int, int]:
+        return int(ess), 8 * (2 + self.u.shape[1])
+
+    def run(self, draws: int, thinning: int = 1) -> Chains:
+        path, heights = self._walk(-(-draws * CHAINS // _WALKERS), thinning)
+        x = self.guide.chart.points(path.reshape(CHAINS, -1, path.shape[2]))
+        return self.guide.target.completed(x, {"lp": heights.reshape(CHAINS, -1)}, self.generator)
