@@ -7,16 +7,33 @@ from bayesfit.errors import BayesfitError, DataError, NotComputedError, SpecErro
 
 if TYPE_CHECKING:
     from bayesfit.api import Model, fit
+    from bayesfit.many import fit_many
+    from bayesfit.results.comparison import compare
     from bayesfit.results.fit import Fit
+    from bayesfit.results.loading import load
 
 __version__ = "0.1.0"
-__all__ = ["BayesfitError", "DataError", "Fit", "Model", "NotComputedError", "SpecError", "fit"]
+__all__ = [
+    "BayesfitError",
+    "DataError",
+    "Fit",
+    "Model",
+    "NotComputedError",
+    "SpecError",
+    "compare",
+    "fit",
+    "fit_many",
+    "load",
+]
 
 # Loaded on first use, so that `bayesfit --help` does not wait for PyMC.
 _HOMES = {
     "Fit": "bayesfit.results.fit",
     "Model": "bayesfit.api",
+    "compare": "bayesfit.results.comparison",
     "fit": "bayesfit.api",
+    "fit_many": "bayesfit.many",
+    "load": "bayesfit.results.loading",
 }
 
 

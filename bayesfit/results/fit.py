@@ -88,7 +88,7 @@ class Fit:
             columns[f"posterior_{column}"] = np.nan if table is None else table[column]
         return pd.DataFrame(columns, index=pd.Index(rows.names, dtype="str"))
 
-    # The views and the later analyses load on first use, so that a plain fit does not wait for them.
+    # The views and the analyses load on first use, so that a plain fit does not wait for them.
 
     def __repr__(self) -> str:
         from bayesfit.views.text import fit_text
@@ -135,3 +135,26 @@ class Fit:
         from bayesfit.results.predict import predict
 
         return predict(self, new, method, interval, level, draws, response, seed)
+
+    def classify(
+        self, new: Any, column: str, method: str = "mle", shares: Any = None
+    ) -> pd.DataFrame:
+        """The probability of each class of `column`, by Bayes' rule from the fitted densities.
+
+        `shares` are the classes' prior shares: the training data's, `"equal"`, or one for each.
+        """
+        from bayesfit.results.classify import classify
+
+        return classify(self, new, column, method, shares)
+
+    def sensitivity(self) -> pd.DataFrame:
+        """How much the prior mattered to each parameter, with a verdict."""
+        from bayesfit.results.sensitivity import sensitivity
+
+        return sensitivity(self)
+
+    def save(self, path: str | PathLike[str]) -> None:
+        """Writes one netCDF file for `bayesfit.load`. It holds the data that the model uses."""
+        from bayesfit.results.saving import save
+
+        save(self, path)

@@ -14,7 +14,7 @@ from bayesfit import limits
 from bayesfit.backend.operations import compute
 from bayesfit.binding.bound import Bound, Law, Observed
 from bayesfit.binding.laws import bind_law, law_shape, support, written_arguments
-from bayesfit.binding.new_data import NewData, Newcomer, inputs
+from bayesfit.binding.new_data import Newcomer, NewData, inputs
 from bayesfit.binding.values import Apply, Known, Value
 from bayesfit.compiler.draws import Outcomes, invert
 from bayesfit.compiler.evaluate import Draws, Evaluator

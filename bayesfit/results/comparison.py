@@ -1,0 +1,200 @@
+"""`bayesfit.compare`: several fits of the same data, side by side."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from itertools import pairwise
+from typing import Any
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfit.binding.bound import Observed
+from bayesfit.binding.values import Known
+from bayesfit.data.column import spell
+from bayesfit.errors import DataError, NotComputedError, SpecError
+from bayesfit.inference.findings import ALARMS
+from bayesfit.results import lines
+from bayesfit.results.fit import Fit
+from bayesfit.results.pointwise import pointwise_loglik
+from bayesfit.results.posterior import Posterior
+from bayesfit.sampling.chains import arviz
+
+_MOST_DRAWS = 4000
+_BY_MLE = ["parameters", "loglik", "aic", "bic"]
+_BY_LOO = ["elpd_loo", "elpd_se", "p_loo", "elpd_diff", "diff_se", "max_pareto_k"]
+_BY_TEST = ["lr_statistic", "lr_df", "p_value"]
+
+
+def compare(fits: Mapping[str, Fit], *, test: bool = False) -> pd.DataFrame:
+    """AIC and BIC from each MLE, and PSIS-LOO from each posterior, one row for each fit.
+
+    With `test`, each model is tested against the next smaller one, which must be nested in it.
+    """
+    if not isinstance(fits, Mapping) or len(fits) < 2:
+        raise SpecError('compare takes two or more fits by name, as in {"small": a, "large": b}')
+    for name, fit in fits.items():
+        if not isinstance(fit, Fit):
+            raise SpecError(f"compare: `{name}` is a {type(fit).__name__}, not a fit")
+    first = next(iter(fits))
+    ordered = {name: _matching_lines(first, fits[first], name, fit) for name, fit in fits.items()}
+    table = pd.DataFrame(np.nan, pd.Index(list(fits), name="model"), _BY_MLE + _BY_LOO)
+    notes: dict[str, list[str]] = {name: _alarms(fit) for name, fit in fits.items()}
+    scores = {}
+    for name, fit in fits.items():
+        if "mle" in fit.answers and np.isfinite((mle := fit.mle).loglik):
+            table.loc[name, _BY_MLE] = [mle.parameter_count, mle.loglik, mle.aic, mle.bic]
+        if "posterior" in fit.answers and fit.posterior.sample.chains is not None:
+            scores[name] = _leave_one_out(fit.posterior, ordered[name])
+            notes[name] += scores[name].warnings
+    if not scores and table["loglik"].isna().all():
+        raise NotComputedError("compare needs each fit's MLE or its posterior; these have neither")
+    for name, score in scores.items():
+        best = max(scores.values(), key=lambda each: each.total(each.elpd)[0])
+        table.loc[name, _BY_LOO] = [
+            *score.total(score.elpd),
+            score.total(score.penalty)[0],
+            *score.total(score.elpd - best.elpd),
+            score.pareto_k.max(),
+        ]
+    if test:
+        _test_likelihood_ratios(fits, table, notes)
+    return table.assign(warning=["; ".join(notes[name]) for name in fits])
+
+
+def _alarms(fit: Fit) -> list[str]:
+    found = (f for f in fit.findings if f.code in ALARMS and f.method != "map")
+    return list(dict.fromkeys(f"{finding.method}: {finding.code}" for finding in found))
+
+
+def _spelt(line: Observed, as_labels: bool) -> np.ndarray:
+    if not as_labels:
+        return line.data
+    seen, codes = np.unique(line.data, return_inverse=True)
+    labels = [line.labels[int(code)] for code in seen] if line.labels else spell(seen, "number")
+    return np.array(labels, dtype=object)[codes]
+
+
+def _censored(line: Observed) -> np.ndarray:
+    edges = line.law.arguments.values() if line.law.name == "Censored" else ()
+    found = np.zeros(line.data.shape, dtype=bool)
+    for edge in edges if not line.law.core.distribution.discrete else ():
+        found |= isinstance(edge, Known) and line.data == edge.array
+    return found
+
+
+def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> str:
+    """Why the two lines' likelihoods cannot be compared, or nothing."""
+    if len(line.data) != len(other.data):
+        return (
+            f"they were fitted to different rows ({len(line.data):,} and {len(other.data):,}); "
+            "drop the rows with a gap in any model's columns before fitting"
+        )
+    bounds = fit.problem.bound, other_fit.problem.bound
+    lost = [{loss.of for loss in bound.scope.rows.dropped} for bound in bounds]
+    kept = map(lines.kept_rows, bounds, (line, other))
+    if lost[0] & lost[1] and not np.array_equal(*kept):
+        return "they left out different rows; drop the rows with gaps before fitting"
+    as_labels = bool(line.labels or other.labels)
+    if not np.array_equal(_spelt(line, as_labels), _spelt(other, as_labels)):
+        return (
+            "their responses hold different values, as with other rows, or `y` against `log(y)`; "
+            "fit the same column in both, such as `y` with the lognormal family"
+        )
+    if not np.array_equal(_repeats(line), _repeats(other)):
+        return "their rows have different weights; use the same for both"
+    if line.law.core.distribution.discrete != other.law.core.distribution.discrete:
+        return (
+            f"one likelihood is discrete and the other continuous ({line.law.core.name} and "
+            f"{other.law.core.name}), and a probability is not comparable with a density"
+        )
+    if not np.array_equal(_censored(line), _censored(other)):
+        return "they censor different rows, and a probability is not comparable with a density"
+    return ""
+
+
+def _repeats(line: Observed) -> np.ndarray:
+    return np.ones(len(line.data)) if line.weights is None else line.weights
+
+
+def _matching_lines(first: str, reference: Fit, name: str, fit: Fit) -> list[Observed]:
+    """The fit's lines in the order of the reference's; refuses a fit to other data."""
+    refusal = f"`{first}` and `{name}` cannot be compared"
+    remaining, found = list(fit.problem.bound.observed), []
+    if len(remaining) != len(reference.problem.bound.observed):
+        raise DataError(f"{refusal}: they observe different variables; observe the same in both")
+    for line in reference.problem.bound.observed:
+        remaining.sort(key=lambda other: other.name != line.name)
+        reasons = [_difference(reference, line, fit, other) for other in remaining]
+        if all(reasons):
+            raise DataError(f"{refusal}: {reasons[0]}")
+        found.append(remaining.pop(reasons.index("")))
+    return found
+
+
+@dataclass(frozen=True, eq=False)
+class _Scores:
+    """Each row's log predictive density when it is left out. A weight repeats the row."""
+
+    elpd: np.ndarray
+    pareto_k: np.ndarray
+    penalty: np.ndarray
+    repeats: np.ndarray
+    draws: int
+
+    def total(self, values: np.ndarray) -> tuple[float, float]:
+        """The sum over the rows, and its standard error."""
+        deviations = values - np.average(values, weights=self.repeats)
+        return float(self.repeats @ values), float(np.sqrt(self.repeats @ deviations**2))
+
+    @property
+    def warnings(self) -> list[str]:
+        good = min(1 - 1 / np.log10(self.draws), 0.7)
+        if bad := int((self.pareto_k > good).sum()):
+            return [f"Pareto k is above {good:.2f} in {bad:,} rows, so LOO is not reliable"]
+        return []
+
+
+def _leave_one_out(posterior: Posterior, observed: list[Observed]) -> _Scores:
+    total, ess = posterior.chains.choice.size, posterior.sample.ess
+    count = min(total, _MOST_DRAWS)
+    parameters = posterior.parameters(count)
+    efficiency = 1.0 if ess is None or np.isnan(ess).all() else min(np.nanmean(ess) / count, 1.0)
+    parts = []
+    with np.errstate(all="ignore"):
+        for line in observed:
+            for _, part in lines.in_chunks(line, count):
+                by_row = np.ascontiguousarray(pointwise_loglik(part, parameters, count).T)
+                parts += [_score_row(row, efficiency) for row in by_row]
+    repeats = np.concatenate([_repeats(line) for line in observed])
+    elpd, pareto_k, penalty = np.array(parts, dtype=float).T
+    return _Scores(elpd, pareto_k, penalty, repeats, count)
+
+
+def _score_row(loglik: np.ndarray, efficiency: float) -> Any:
+    try:
+        return arviz().loo(loglik[None], r_eff=efficiency)
+    except ValueError:  # a tail of equal values, as from a discrete parameter, needs no smoothing
+        elpd = np.log(len(loglik)) - special.logsumexp(-loglik)
+        return elpd, 0.0, special.logsumexp(loglik, b=1 / len(loglik)) - elpd
+
+
+def _test_likelihood_ratios(
+    fits: Mapping[str, Fit], table: pd.DataFrame, notes: dict[str, list[str]]
+) -> None:
+    table[_BY_TEST] = np.nan
+    for name in table.index[table["loglik"].isna()]:
+        raise NotComputedError(f"the likelihood-ratio test needs an MLE, and `{name}` has none")
+    for small, large in pairwise(table["parameters"].sort_values().index):
+        freedom, gain = (table.loc[large] - table.loc[small])[["parameters", "loglik"]]
+        if freedom == 0 or gain < -1e-4:
+            reason = "as many parameters" if freedom == 0 else "a higher likelihood"
+            raise SpecError(
+                f"the likelihood-ratio test needs nested models, but `{small}` has {reason} "
+                f"{'as' if freedom == 0 else 'than'} `{large}`; read the AIC or LOO instead"
+            )
+        statistic = 2 * max(gain, 0.0)
+        table.loc[large, _BY_TEST] = [statistic, freedom, special.chdtrc(freedom, statistic)]
+        effects = [len(fits[name].problem.bound.effect_names) for name in (small, large)]
+        if effects[1] > effects[0]:
+            notes[large].append("the test is of a variance of 0, so its p-value is too large")

@@ -1,0 +1,108 @@
+"""The netCDF file of a saved fit: ArviZ's groups, and one with a JSON record and its arrays."""
+
+import json
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from bayesfit.errors import DataError
+from bayesfit.output import replacing
+
+if TYPE_CHECKING:
+    from xarray import Dataset, DataTree
+
+FORMAT = 1
+_GROUP, _VERSION = "bayesfit", "bayesfit_format"
+_LONGEST_NAME = 200  # bytes; netCDF allows 256
+
+
+def write(path: str | PathLike[str], record: dict[str, Any], idata: "DataTree | None") -> None:
+    """`record` holds what JSON can, and arrays of numbers."""
+    from xarray import Dataset, DataTree
+
+    arrays: dict[str, np.ndarray] = {}
+
+    def stored(array: np.ndarray | np.generic) -> Any:
+        if isinstance(array, np.generic):
+            return array.item()
+        name = f"array_{len(arrays)}" if array.size else None
+        if name:
+            arrays[name] = array.ravel()
+        return {"$array": name, "shape": array.shape}
+
+    text = json.dumps(record, default=stored)
+    arrays["record"] = np.frombuffer(text.encode("ascii"), dtype=np.uint8)
+    groups = (
+        {} if idata is None else {k: _portable(v.to_dataset()) for k, v in idata.children.items()}
+    )
+    groups["/"] = Dataset(attrs={_VERSION: FORMAT})
+    groups[_GROUP] = Dataset({name: (f"{name}_cell", array) for name, array in arrays.items()})
+    encoding: Any = {f"/{_GROUP}": {name: {"fletcher32": True} for name in arrays}}
+    # HDF5 does not recover from a full disk, so it writes to memory.
+    content = DataTree.from_dict(groups).to_netcdf(engine="h5netcdf", encoding=encoding)
+    with replacing(path) as draft:
+        draft.write_bytes(content)
+
+
+def _printable(text: object) -> str:
+    return "".join(c if c.isprintable() else "\N{REPLACEMENT CHARACTER}" for c in str(text))
+
+
+def _portable(group: "Dataset") -> "Dataset":
+    """With names and labels that netCDF can hold. The record keeps the originals."""
+    renamed = {}
+    for position, name in enumerate(dict.fromkeys([*group.variables, *group.dims])):
+        short = _printable(name).encode()[:_LONGEST_NAME].decode(errors="ignore").strip(". ")
+        if short != name:
+            renamed[name] = f"{short}_{position}"
+    labels = {
+        k: [_printable(x) for x in v.values]
+        for k, v in group.coords.items()
+        if v.dtype.kind in "UO"
+    }
+    return group.assign_coords(labels).rename(renamed)
+
+
+def read(path: str | PathLike[str]) -> dict[str, Any]:
+    """The record, with its arrays in place."""
+    import h5py
+
+    try:
+        with Path(path).expanduser().open("rb") as stream:
+            if stream.read(4) != b"\x89HDF":
+                raise _foreign(path)
+            with h5py.File(stream, "r") as file:
+                return _record(path, file)
+    except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
+        if reason := getattr(error, "strerror", None):
+            raise DataError(f"cannot read {path}: {reason}; check the path") from None
+        raise damaged(path) from None
+
+
+def _record(path: object, file: Any) -> dict[str, Any]:
+    if _VERSION not in file.attrs:
+        raise _foreign(path)
+    if (version := int(np.ravel(file.attrs[_VERSION])[0])) > FORMAT:
+        raise DataError(
+            f"{path} has format version {version}, from a newer bayesfit; this one reads up to "
+            f"version {FORMAT}, so upgrade it"
+        )
+    group = file[_GROUP]
+
+    def restored(entry: dict[str, Any]) -> Any:
+        if "$array" not in entry:
+            return entry
+        cells = np.zeros(0) if entry["$array"] is None else group[entry["$array"]][()]
+        return cells.reshape(entry["shape"])
+
+    return json.loads(group["record"][()].tobytes(), object_hook=restored)
+
+
+def _foreign(path: object) -> DataError:
+    return DataError(f"{path} is not a saved bayesfit fit; give a file that fit.save() wrote")
+
+
+def damaged(path: object) -> DataError:
+    return DataError(f"{path} is truncated or damaged; copy it again, or fit and save again")
