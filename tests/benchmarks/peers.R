@@ -12,7 +12,7 @@ run_rstanarm <- function() {
   )
   fit <- if (given$family == "polr") {
     data$y <- ordered(data$y)
-    do.call(stan_polr, c(settings, list(prior = R2(0.25, "mean"))))
+    do.call(stan_polr, c(settings, list(prior = NULL)))
   } else {
     fitter <- if (grepl("|", given$formula, fixed = TRUE)) "stan_glmer" else "stan_glm"
     # rstanarm refuses QR for a single predictor.

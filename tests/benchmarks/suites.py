@@ -19,11 +19,6 @@ import psutil
 from workloads import WORKLOADS, Workload
 
 _BAMBI_SAMPLE = 5
-_PLOTS = [
-    ("compare",), ("trace",), ("rank",), ("pairs",), ("prior_predictive",),
-    ("posterior_predictive",), ("curve", "x1"), ("residuals",), ("profile",), ("effects",),
-    ("convergence",),
-]  # fmt: skip
 
 
 def timed(work):
@@ -111,16 +106,17 @@ def many(work, tool, seed, draws):
 
 
 def the_rest(work, tool, seed, draws):
-    """Each step's first call, so with the imports that it needs."""
+    """Each step's first call, with matplotlib already loaded."""
     import bayesfit as bf
     from bayesfit.data.table import as_table
+    from bayesfit.views.plots import KINDS
 
     def read(path):
         table = as_table(path)
         return [table[name] for name in table]
 
-    def plot(*kind):
-        fit.plot(*kind).savefig(folder / "plot.png")
+    def plot(kind):
+        fit.plot(kind).savefig(folder / "plot.png")
 
     data, seconds = work.simulate(seed), {}
     fit = bf.fit(work.formula(), data, family=work.family, seed=seed)
@@ -136,15 +132,15 @@ def the_rest(work, tool, seed, draws):
         for method in fit.methods:
             steps[f"predict, {method}"] = lambda method=method: fit.predict(data, method=method)
         steps["LOO, two models"] = lambda: bf.compare({"full": fit, "smaller": smaller})
-        for kind in _PLOTS:
-            if work.groups or kind != ("effects",):
-                steps[f"plot {kind[0]}"] = partial(plot, *kind)
+        steps |= {f"plot {kind}": partial(plot, kind) for kind in KINDS}
         steps["report"] = lambda: fit.report(folder / "fit.html")
         steps["save"] = lambda: fit.save(folder / "fit.nc")
         steps["load"] = lambda: bf.load(folder / "fit.nc").compare()
         for step, action in steps.items():
             try:
                 seconds[step] = timed(action)[0]
+            except bf.BayesfitError as error:  # such as an energy plot without NUTS
+                seconds[step] = f"refused: {error}"[:70]
             except Exception as error:
                 seconds[step] = f"failed: {type(error).__name__}: {error}"[:120]
     return {"steps": seconds}

@@ -25,7 +25,7 @@ class Family:
 
 
 _SIGMA = {"sigma": ("HalfNormal", 2.5)}
-_ALPHA = {"alpha": ("LogNormal", 0, 2)}
+_ALPHA = {"alpha": ("Gamma", 2, 1)}
 FAMILIES = {
     "gaussian": Family("Normal(eta, sigma)", _SIGMA, "gaussian", "gaussian"),
     "bernoulli": Family("Bernoulli(logit_p=eta)", {}, "bernoulli", "binomial"),
