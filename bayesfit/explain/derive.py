@@ -114,6 +114,8 @@ def _estimators(
     strengths = [s for _, s in best.settings if isinstance(s, Strength)] if best else []
     if open_ := [base.text for s in strengths for base, _ in s.powers if base.text != "n"]:
         notes.append(f"For scikit-learn, take {listing(open_)} from the MAP.")
+    if any(key == "C" for each in (mle, best) if each for key, _ in each.settings):
+        notes.append("From version 1.10, scikit-learn prefers alpha=1/C.")
     if weighted and (mle or best):
         notes.append("Pass the weights to scikit-learn as sample_weight.")
     return mle, best

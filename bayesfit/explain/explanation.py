@@ -34,7 +34,7 @@ class Explanation:
     notes: tuple[str, ...]
 
     def _sections(self) -> Iterator[tuple[str, list[tuple[Math | str, str, str]]]]:
-        """Each heading with its entries: a formula or code, what it is, and its line of the spec."""
+        """Each heading with its entries: a formula or code, what it is, and its source."""
         headed = (
             ("The MLE minimizes the loss:", self.losses),
             ("Group effects add these terms, and are integrated out:", self.effects),

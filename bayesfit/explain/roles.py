@@ -46,7 +46,8 @@ class Roles:
 
     def nodes(self, root: Node) -> Iterator[Node]:
         """The parts of an expression, and of the named quantities in it."""
-        pending, seen = [root], set()
+        pending = [root]
+        seen: set[str] = set()
         while pending:
             for node in pending.pop().walk():
                 yield node

@@ -124,7 +124,7 @@ def climb_with_kinks(
 
 
 def misplaced(objective: Objective, x: np.ndarray, kinks: Kinks, sides: np.ndarray) -> np.ndarray:
-    """Which coordinates have crossed their kink, or sit in it against a slope that it cannot hold."""
+    """Which coordinates have crossed their kink, or sit in it against too steep a slope."""
     slope = objective.gradient(x)[1][kinks.places]
     crossed = np.sign(x[kinks.places] - kinks.centres) != sides
     return crossed | ((sides == 0) & (np.abs(slope) > kinks.rates * (1 + 1e-6)))

@@ -17,7 +17,7 @@ MOST_FOR_A_HESSIAN = 2_500
 _MOST_IN_A_SOFTMAX = 400  # whose Hessian takes a Gram matrix for each pair of classes
 # What may be left to gain, as a share of the objective.
 _ROUGH, _CLOSE, _EXACT = 1e-6, 1e-7, 1e-12
-_DEAR = 20_000  # microseconds for an evaluation, past which a MAP is taken only _CLOSE
+_DEAR = 20_000  # microseconds for an evaluation, past which a MAP is only taken to _ROUGH
 _ROUNDS = (50, 100, 200, 400, 800, *[1_600] * 6)  # L-BFGS iterations, each on fresh axes
 _MOST_CONJUGATE_STEPS = 100
 _CERTAINTY = -1e-3  # a log-likelihood at which every outcome is predicted surely
@@ -63,7 +63,7 @@ def first_order(objective: Objective, x: np.ndarray) -> Mode:
         return climber.climb(climber.start, _ROUGH if quick or traits.cornered else _CLOSE)
     if _may_lack_a_peak(objective):
         return _examined(climber)
-    return climber.climb(climber.start, _CLOSE if quick else _EXACT)
+    return climber.climb(climber.start, _ROUGH if quick else _EXACT)
 
 
 class _Remembering(Objective):
@@ -140,7 +140,7 @@ class _Climber:
             value = objective.value(x)
             if (mode := self._without_peak(x, value)) is not None:
                 return mode
-            enough = 10 * tolerance * (1 + abs(value))
+            enough = tolerance * (1 + abs(value))
             if objective.density.traits.cornered or objective.density.traits.layered:
                 left = value - before  # no quadratic describes these, so progress is the only test
             else:

@@ -33,7 +33,7 @@ _LEVEL = 0.01  # a gain in log-likelihood over a decade that counts as none
 
 @dataclass(frozen=True, eq=False, repr=False)
 class PriorPath:
-    """`table` has a row for each scale and a column for each coefficient; NaN where there is no MAP.
+    """`table` has a row for each scale and a column for each coefficient, NaN without a MAP.
 
     Its index is `scale` or, where the priors' scales differ, `multiple` of each one's own.
     `written` is the model's own place on it. `mle` is NaN where the fit has none.
@@ -67,9 +67,8 @@ def prior_path(fit: "Fit", name: str, scales: Sequence[float] | None = None) -> 
     if scales is not None:
         grid = _checked(scales)
     else:
-        grid = np.geomspace(
-            *(refits.written * np.array([0.01, 10]) if layered else refits.ends()), _POINTS
-        )
+        ends = (refits.written / 100, refits.written * 10) if layered else refits.ends()
+        grid = np.geomspace(ends[0], ends[1], _POINTS)
     # A network that has shrunk to nothing stays there, so its path is followed inward.
     found = {scale: refits.at(scale)[0] for scale in (grid[::-1] if layered else grid)}
     index = pd.Index(grid, name="multiple" if refits.shared is None else "scale")
@@ -115,7 +114,7 @@ def _named_priors(roles: Roles, name: str) -> list[Statement]:
         label, function = roles.label(prior), _inner_law(prior).function
         if prior in roles.effects:
             raise SpecError(
-                f"`{label}` is a group effect, whose scale is learned; fix it at a number for a path"
+                f"`{label}` is a group effect, whose scale is learned; a path needs a fixed one"
             )
         if function not in _SCALE_ARGUMENTS:
             raise SpecError(f"a path needs a Normal or Laplace prior, but `{label}` has {function}")
@@ -175,7 +174,7 @@ class _Refits:
         return values[self.rows].to_numpy(), loglik
 
     def ends(self) -> tuple[float, float]:
-        """From where the coefficients have barely left the centre, to where the fit stops gaining."""
+        """From where the coefficients barely leave the centre, to where the fit stops gaining."""
         scales = self.written * 10.0**_DECADES
         seen: list[np.ndarray] = []
         logliks: list[float] = []

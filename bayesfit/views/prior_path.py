@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesfit.views.style import COLOURS, DASHES, MARKERS, PALETTE, label, legend, panels, styled
+from bayesfit.views.style import COLOURS, MARKERS, PALETTE, label, legend, panels, styled
 
 if TYPE_CHECKING:
     from bayesfit.results.prior_path import PriorPath
@@ -32,8 +32,7 @@ def plot_prior_path(path: "PriorPath") -> Figure:
             edge = np.full(len(mle), table.index[-1] * 1.4)
             axes.plot(edge, mle, MARKERS["mle"], color=COLOURS["mle"], markersize=5, label="MLE")
         if table.index[0] <= path.written <= table.index[-1]:
-            style = {"color": COLOURS["prior"], "linestyle": DASHES["mle"], "linewidth": 1}
-            axes.axvline(path.written, label="the model's prior", **style)
+            axes.axvline(path.written, color=COLOURS["prior"], ls="--", label="the model's prior")
         shared = table.index.name == "scale"
         axes.set(
             xscale="log",
