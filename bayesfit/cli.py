@@ -134,6 +134,7 @@ def _parser() -> argparse.ArgumentParser:
 
     compare = command("compare", "compare fits to the same data by AIC, BIC and LOO")
     compare.add_argument("fits", metavar="FIT", nargs="+", help=_SAVED)
+    compare.add_argument("--test", action="store_true", help="add likelihood-ratio tests")
     _json_option(compare)
 
     simulate = command("simulate", "draw data from the prior or from given values, as CSV")

@@ -119,9 +119,8 @@ def fit(options: Namespace) -> None:
     settings["start"] = _numbers("--start", options.start)
     model = _model(options, *outputs)
     if options.by:
-        from bayesfit.many import fit_many
-
-        _write_frame(fit_many(model, options.data, by=options.by, **settings), options.json)
+        table = bayesfit.fit_many(model, options.data, by=options.by, **settings)
+        _write_frame(table, options.json)
         return
     result = model.fit(options.data, **settings)
     try:
@@ -179,20 +178,24 @@ def classify(options: Namespace) -> None:
     _write_frame(frame, options.json, options.output)
 
 
-def _print_table(table: Any, as_json: bool) -> None:
+def _print_table(table: "pd.DataFrame", as_json: bool) -> None:
     if as_json:
         _write_frame(table, as_json)
     else:
-        print(printable_lines(table))
+        from bayesfit.views.text import frame_text
+
+        print(frame_text(table))
 
 
 def sensitivity(options: Namespace) -> None:
-    _print_table(_open(options.fit).sensitivity(), options.json)
+    table = _open(options.fit).sensitivity()
+    rounded = table.round({"shift": 2, "prior": 3, "likelihood": 3})
+    _print_table(table if options.json else rounded, options.json)
 
 
 def compare(options: Namespace) -> None:
     fits = {path: _open(path) for path in options.fits}
-    _print_table(bayesfit.compare(fits), options.json)
+    _print_table(bayesfit.compare(fits, test=options.test), options.json)
 
 
 def simulate(options: Namespace) -> None:

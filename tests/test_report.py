@@ -42,7 +42,7 @@ def report(tmp_path_factory):
 
 def test_the_page_has_its_parts_in_order(report):
     page = report.read_text(encoding="utf-8")
-    parts = ["rows_dropped", "sigma ~ HalfNormal", "<math", "estimate ± se", "<img", "Seed 77"]
+    parts = ["rows_dropped", "sigma ~ HalfNormal", "estimate ± se", "<img", "<math", "Seed 77"]
     places = [page.index(part) for part in parts]
     assert places == sorted(places)
     for title in ("Fitted curve", "Posterior predictive check", "Residuals", "Traces"):

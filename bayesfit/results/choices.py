@@ -6,6 +6,9 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesfit.compiler.prior import Prior
+from bayesfit.results.overview import has_draws
+
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
@@ -27,14 +30,13 @@ def choice_tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     for column, method in (("log_likelihood", "mle"), ("log_product", "map")):
         heights = getattr(fit, method).estimate.by_choice if method in fit.answers else ()
         combinations[column] = np.array(heights) if len(heights) == len(every) else np.nan
-    sampled = "posterior" in fit.answers and fit.posterior.sample.chains is not None
     tables = {}
     for quantity in (q for q in rows.quantities if q.kind == "choice"):
         for row in quantity.rows:
             groups = combinations.groupby(values[:, rows.names.index(row)])
             table = groups.max().assign(prior=groups["prior"].sum(min_count=1))
             table = table.reindex(pd.Index(quantity.candidates, name=row))
-            table["posterior"] = fit.posterior.probabilities[row] if sampled else np.nan
+            table["posterior"] = fit.posterior.probabilities[row] if has_draws(fit) else np.nan
             tables[row] = table
     return tables
 
@@ -45,7 +47,7 @@ def _prior_shares(fit: "Fit") -> np.ndarray:
     discrete = {parameter.name for parameter in prior.discrete}
     if any(parameter.law.unknowns - discrete for parameter in prior.discrete):
         return np.full(len(prior.combinations), np.nan)
-    alone = type(prior)(prior.discrete, [], [])
+    alone = Prior(prior.discrete, [], [])
     with np.errstate(all="ignore"):
         heights = [alone.forward(np.zeros(0), i, "map")[0] for i in range(len(prior.combinations))]
     return special.softmax(np.array(heights, dtype=float))

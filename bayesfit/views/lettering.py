@@ -17,6 +17,12 @@ def printable_lines(text: object) -> str:
     return "\n".join(map(printable, str(text).expandtabs(4).split("\n")))
 
 
+def shortened(text: object, most: int) -> str:
+    """Printable, and cut in the middle, since names often differ only at their ends."""
+    plain = printable(text)
+    return plain if len(plain) <= most else f"{plain[: most // 2]}…{plain[1 - most // 2 :]}"
+
+
 def plural(count: float, noun: str) -> str:
     return f"{count:,.10g} {noun}{'' if count == 1 else 's'}"
 

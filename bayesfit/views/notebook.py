@@ -44,13 +44,13 @@ def _sentence(text: str) -> str:
     return re.sub(r"`([^`]+)`", r"<code>\1</code>", as_html(text))
 
 
-def _table(header: Iterable[str], rows: Iterable[tuple[str, Iterable[str]]]) -> str:
+def _table(header: Iterable[str], rows: Iterable[tuple[str, Iterable[str]]], kind: str = "") -> str:
     head = "".join(f'<th scope="col">{cell}</th>' for cell in header)
     body = "".join(
         f'<tr><th scope="row">{as_html(name)}</th>{"".join(cells)}</tr>' for name, cells in rows
     )
     table = f"<table><thead><tr>{head}</tr></thead><tbody>{body}</tbody></table>"
-    return f'<div class="scroll">{table}</div>'
+    return f'<div class="scroll {kind}">{table}</div>'
 
 
 def _cell(cell: summary.Cell) -> str:
@@ -68,7 +68,7 @@ def comparison_html(fit: "Fit", most: int) -> str:
     cells = summary.comparison(fit, most)
     header = ["", *(f"{name}<small>{form}</small>" for name, form in summary.column_titles(fit))]
     return (
-        _table(header, ((name, map(_cell, row)) for name, row in cells.items()))
+        _table(header, ((name, map(_cell, row)) for name, row in cells.items()), "wide")
         + paragraphs([*summary.omissions(fit, len(cells)), *summary.facts(fit)])
         + "".join(map(_grid, summary.choice_grids(fit)))
         + paragraphs(verdicts(fit))

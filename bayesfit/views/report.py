@@ -42,15 +42,18 @@ body { font: 16px/1.5 system-ui, sans-serif; color: #1c1c1c; background: white;
 h1 { font-size: 1.6rem; line-height: 1.25; overflow-wrap: anywhere; }
 h2 { font-size: 1.25rem; margin-top: 2.2rem; border-bottom: 1px solid #ddd; }
 h3 { font-size: 1.05rem; margin: 1.8rem 0 .2rem; overflow-wrap: anywhere; }
-pre { background: #f5f5f5; padding: .8rem; white-space: pre-wrap; overflow-wrap: anywhere;
-  font-size: .85rem; }
+pre { background: #f5f5f5; padding: .8rem; overflow-x: auto; font-size: .85rem; }
 figure { margin: 0; break-inside: avoid; }
 figcaption { color: #555; margin-bottom: .5rem; }
 img { max-width: 100%; height: auto; }
 @media (max-width: 34rem) {
-  .bayesfit .scroll table { font-size: .72rem; }
-  .bayesfit .scroll :is(th, td) { padding: .3em .4em; }
-  img { min-width: 36rem; }
+  .bayesfit .scroll table { font-size: .8rem; width: 100%; }
+  .bayesfit .scroll :is(th, td) { padding: .2em .3em; }
+  .wide tr { display: grid; grid-template-columns: repeat(3, 1fr); }
+  .bayesfit .wide tr > :first-child { grid-column: 1 / -1; border: 0; padding-bottom: 0; }
+  .bayesfit-explanation table { margin-left: 0 !important; }
+  .bayesfit-explanation tr { display: block; margin-bottom: .8em; }
+  .bayesfit-explanation td { display: block; padding: 0 !important; font-size: .9rem; }
 }
 """
 
@@ -66,9 +69,10 @@ def _page(fit: "Fit") -> str:
     versions += [f"{name} {version(name)}" for name in _LIBRARIES]
     sections = {
         "Findings": findings_html(fit) or paragraphs(["None: no check raised a concern."]),
-        "Model": f"<pre>{escape(printable_lines(fit.model))}</pre>{_mathematics(fit)}",
+        "Model": f"<pre>{escape(printable_lines(fit.model))}</pre>",
         "Estimates": comparison_html(fit, _MOST_ROWS),
         "Plots": "\n".join(_figures(fit)),
+        "What the MLE and the MAP minimize": _mathematics(fit),
         "Versions and seed": paragraphs([f"Seed {fit.seed}. {', '.join(versions)}."]),
     }
     body = "\n".join(f"<h2>{name}</h2>\n{content}" for name, content in sections.items())
@@ -95,10 +99,9 @@ def _page(fit: "Fit") -> str:
 def _mathematics(fit: "Fit") -> str:
     try:
         explanation = explain_bound(fit.problem.bound)
-    except BayesfitError:
-        return ""
-    summary_line = "<summary>What the MLE and the MAP minimize</summary>"
-    return f"<details open>{summary_line}{explanation._repr_html_()}</details>"
+    except BayesfitError as error:
+        return paragraphs([str(error)])
+    return explanation._repr_html_()
 
 
 def _subjects(fit: "Fit", kind: str) -> list[tuple[str, ...]]:
@@ -123,6 +126,6 @@ def _figures(fit: "Fit") -> Iterator[str]:
             yield (
                 f"<figure><h3>{as_html(title)}</h3>"
                 f"<figcaption>{as_html(KINDS[kind].reading)}</figcaption>"
-                f'<div class="scroll"><img alt="{escape(printable(title))}" width="{width}" '
-                f'src="{source}"></div></figure>'
+                f'<img alt="{escape(printable(title))}" width="{width}" '
+                f'src="{source}"></figure>'
             )

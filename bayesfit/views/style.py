@@ -11,11 +11,12 @@ import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
+from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import RcKeyType
 
 from bayesfit.inference.findings import METHOD_NAMES
-from bayesfit.views.lettering import printable
+from bayesfit.views.lettering import shortened
 from bayesfit.views.pictures import png
 
 # Okabe and Ito's palette, which people with any common colour blindness can tell apart.
@@ -33,7 +34,7 @@ DASHES = {"mle": "--", "map": ":", "posterior": "-"}
 _ORDER = ("prior", "likelihood", "posterior", "MLE", "MAP", "posterior mean")
 
 _SETTINGS: dict[RcKeyType, Any] = {
-    "axes.prop_cycle": mpl.cycler(color=PALETTE),
+    "axes.prop_cycle": cycler(color=PALETTE),
     "axes.spines.top": False,
     "axes.spines.right": False,
     "axes.edgecolor": "#666666",
@@ -77,9 +78,7 @@ def styled() -> Iterator[None]:
 
 def label(text: object, most: int = 40) -> str:
     """A user's text, shortened in the middle, and never read as mathematics or hidden by a `_`."""
-    plain = printable(text)
-    if len(plain) > most:
-        plain = f"{plain[: most // 2]}…{plain[1 - most // 2 :]}"
+    plain = shortened(text, most)
     return ("\u200b" if plain.startswith("_") else "") + plain.replace("$", r"\$")
 
 
@@ -103,6 +102,8 @@ def legend(figure: Figure, columns: int = 6) -> None:
     if entries:
         names = sorted(entries, key=lambda name: (*_ORDER, name).index(name))
         handles = [entries[name] for name in names]
+        if sum(0.55 + 0.065 * len(name) for name in names[:columns]) > figure.get_figwidth():
+            columns = ceil(min(columns, len(names)) / 2)
         figure.legend(handles, names, loc="outside lower center", ncols=columns, columnspacing=1.4)
 
 
@@ -119,5 +120,10 @@ def dots(axes: Axes, x: np.ndarray, y: np.ndarray, name: str | None = None) -> L
     size, alpha = (
         np.interp(len(x), [30, 400, 4000], ends) for ends in ([5, 3.5, 2], [0.8, 0.35, 0.2])
     )
-    look = {"color": COLOURS["data"], "ms": size, "alpha": alpha, "markeredgewidth": 0}
+    look: dict[str, Any] = {
+        "color": COLOURS["data"],
+        "ms": size,
+        "alpha": alpha,
+        "markeredgewidth": 0,
+    }
     return axes.plot(x, y, "o", label=name, zorder=1.5, **look)[0]

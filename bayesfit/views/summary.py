@@ -11,7 +11,7 @@ import pandas as pd
 from bayesfit.binding.bound import Law, Observed
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.results.choices import choice_tables
-from bayesfit.results.overview import answer_rows, leading_rows
+from bayesfit.results.overview import answer_rows, has_draws, leading_rows
 from bayesfit.views.lettering import from_log, number, percent, plural
 
 if TYPE_CHECKING:
@@ -96,8 +96,10 @@ def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
         return Cell(STATUS_WORDS[status], is_alarm=True)
     if status == "not_converged":
         return Cell(f"({number(estimate, spread)}?)", "", STATUS_WORDS[status], True)
+    if is_choice and not error > 0:
+        return Cell(f"{estimate:.10g}")
     if is_choice:
-        return Cell(f"{estimate:.6g}" if not error > 0 else f"{estimate:.4g} ± {error:.2g}")
+        return Cell(f"{float(number(estimate, error)):.8g}", f"± {error:.2g}")
     spread = error if 0 < error < spread / 3 or 10 * spread < error < inf else spread
     ends = (number(lower, spread), number(upper, spread))
     interval = "" if isnan(lower) and isnan(upper) else f"[{', '.join(ends)}]"
@@ -160,11 +162,11 @@ def _ranges(fit: "Fit") -> Iterator[str]:
 def facts(fit: "Fit") -> Iterator[str]:
     """The intervals' level and methods, and how well the MLE fits."""
     ways = {m: getattr(fit, m).interval_method for m in fit.methods if m != "posterior"}
-    if "posterior" in fit.answers and fit.posterior.sample.chains is not None:
+    if has_draws(fit):
         ways["posterior"] = "equal tails"
     users: dict[str, list[str]] = {}
     for method, way in ways.items():
-        users.setdefault(way, []).append(METHOD_NAMES[method])
+        users.setdefault(way, []).append("Posterior" if method == "posterior" else method.upper())
     listed = [f"{' and '.join(names)}: {way}." for way, names in users.items() if way != "none"]
     if listed and (fit.problem.density.size or fit.problem.density.effects):
         yield f"Brackets hold {percent(fit.level)} intervals. {' '.join(listed)}"

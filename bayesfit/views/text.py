@@ -1,12 +1,15 @@
 """A fit as plain text, within 80 columns."""
 
 from collections.abc import Iterable, Sequence
+from math import isnan
 from typing import TYPE_CHECKING
 
+import pandas as pd
 from rich.cells import cell_len, chop_cells
 
+from bayesfit.errors import listing
 from bayesfit.views import summary
-from bayesfit.views.lettering import printable
+from bayesfit.views.lettering import number, printable, shortened
 from bayesfit.views.verdicts import verdicts
 
 if TYPE_CHECKING:
@@ -16,6 +19,7 @@ WIDTH = 80
 _GAP = "  "
 _MOST_ROWS = 36
 _LEAST_NAME_WIDTH = 10
+_MOST_NAME_WIDTH = 24
 
 
 def fit_text(fit: "Fit") -> str:
@@ -29,6 +33,31 @@ def fit_text(fit: "Fit") -> str:
         wrap(verdicts(fit)),
         *(wrap([f"! {finding}"], indent=_GAP) for finding in fit.findings),
     ]
+    return _joined(blocks)
+
+
+def frame_text(frame: pd.DataFrame) -> str:
+    """The numbers, in as many tables as the width needs; then any words, by row."""
+    numbers = frame.select_dtypes("number").dropna(axis="columns", how="all")
+    names = [shortened(name, _MOST_NAME_WIDTH) for name in ["", *frame.index]]
+    tables = [[names]]
+    for title, column in numbers.items():
+        cells = [str(title), *map(_plain_number, column)]
+        if sum(max(map(cell_len, c)) + 3 for c in [*tables[-1], cells]) - 3 > WIDTH:
+            tables.append([names])
+        tables[-1].append(cells)
+    blocks = [_aligned([list(line) for line in zip(*table, strict=True)]) for table in tables]
+    for _, column in frame.select_dtypes(exclude="number").items():
+        rows = column[column != ""].groupby(column, sort=False).groups.items()
+        blocks.append(wrap([f"{listing(group, 12)}: {words}" for words, group in rows], _GAP))
+    return _joined(blocks)
+
+
+def _plain_number(value: float) -> str:
+    return "" if isnan(value) else f"{value:.2f}" if 100 <= abs(value) < 1e12 else number(value)
+
+
+def _joined(blocks: list[list[str]]) -> str:
     return "\n\n".join("\n".join(line.rstrip() for line in block) for block in blocks if block)
 
 

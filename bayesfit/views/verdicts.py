@@ -33,7 +33,7 @@ def _prior(fit: "Fit") -> Iterator[str]:
         ]
         moves[0] += " standard errors"
         if len(moved) > _MOST_NAMED:
-            moves.append(f"{len(moved) - _MOST_NAMED:,} more by no more than that")
+            moves.append(f"{len(moved) - _MOST_NAMED:,} more by less")
         if len(moved) < len(measured):
             moves.append(f"the rest by under {_NEGLIGIBLE}")
         yield f"From MLE to MAP, the prior moved {', '.join(moves)}."

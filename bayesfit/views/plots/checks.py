@@ -45,7 +45,7 @@ class _Check:
         import arviz_plots
 
         simulated = self.simulated[:_CURVES] if overlay else self.simulated
-        groups = {
+        groups: dict[str, Any] = {
             "posterior_predictive": {"y": ((*_SAMPLED, "row"), simulated[None])},
             "observed_data": {"y": (("row",), self.observed)},
         }
@@ -89,9 +89,9 @@ def _checks(fit: "Fit", line: Observed, source: Source) -> Figure:
         )
     observed = line.data.reshape(len(line.data), -1)[rows]
     names = part_names(fit, line)
-    classes = class_labels(line) or (line.labels or ("0", "1"))[1:] * (line.law.name == "Bernoulli")
-    by_class = classes and source == "posterior" and any(value.rows for value in line.law.values)
-    if by_class := by_class and len(names) == 1 and len(rows) > 3:
+    is_single = len(names) == 1 and len(rows) > 3
+    classes = _calibrated_classes(line) if source == "posterior" and is_single else ()
+    if classes:
         codes = np.arange(len(classes))[:6] + (len(classes) == 1)
         observed, simulated = (observed == codes) * 1, (simulated == codes) * 1
         names = [f"predicted P({names[0]} = {name})" for name in classes]
@@ -99,7 +99,7 @@ def _checks(fit: "Fit", line: Observed, source: Source) -> Figure:
     for i, axes in enumerate(every):
         check = _Check(axes, source, observed[:, i], simulated[..., i], fit.level)
         axes.set_xlabel(label(names[i]))
-        if by_class:
+        if classes:
             _calibration(check)
         else:
             _draw(check, fit, line, rows)
@@ -109,6 +109,13 @@ def _checks(fit: "Fit", line: Observed, source: Source) -> Figure:
         every[0].set_title(f"{len(rows):,} of {line.count:,.0f} rows, at random")
     legend(figure)
     return figure
+
+
+def _calibrated_classes(line: Observed) -> tuple[str, ...]:
+    """Those whose probability differs by row; of two, only the success."""
+    if not any(value.rows for value in line.law.values):
+        return ()
+    return (line.labels[1:] or ("1",)) if line.law.name == "Bernoulli" else class_labels(line)
 
 
 def _draw(check: _Check, fit: "Fit", line: Observed, rows: np.ndarray) -> None:
@@ -198,7 +205,12 @@ def _rootogram(check: _Check, line: Observed) -> None:
         },
     )
     unseen = np.setdiff1d(np.arange(np.ceil(low), high + 0.5), check.observed)
-    look = {"color": COLOURS["data"], "ms": 4.7, "clip_on": False, "in_layout": False}
+    look: dict[str, Any] = {
+        "color": COLOURS["data"],
+        "ms": 4.7,
+        "clip_on": False,
+        "in_layout": False,
+    }
     check.axes.plot(unseen, np.zeros(len(unseen)), "o", **look)
     check.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if line.labels:

@@ -1,7 +1,7 @@
 """Many estimates with their intervals, on one axis."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -19,8 +19,8 @@ from bayesfit.views.summary import STATUS_WORDS
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
-_MOST_ROWS = 200
-_IN_A_COLUMN = 50
+_MOST_ROWS = 240
+_IN_A_COLUMN = 60
 _MOST_NAMED_GROUPS = 40
 _MOST_GROUPS = 400
 
@@ -53,16 +53,20 @@ def _named_rows(axes: Axes, answers: dict[str, pd.DataFrame], names: Sequence[st
         ends = table["lower"].clip(low, high), table["upper"].clip(low, high)
         axes.hlines(heights, *ends, color=colour, linewidth=1.1)
         estimates, doubted = table["estimate"], (table["status"] == "not_converged").any()
-        look = {"color": colour, "ms": 4, "mfc": "white" if doubted else colour}
+        look: dict[str, Any] = {"color": colour, "ms": 4, "mfc": "white" if doubted else colour}
         axes.plot(estimates, heights, MARKERS[method], label=mark_name(method), **look)
         for edge, beyond, arrow in ((low, estimates < low, "<"), (high, estimates > high, ">")):
-            unclipped = {"clip_on": False, "in_layout": False}
+            unclipped: dict[str, Any] = {"clip_on": False, "in_layout": False}
             axes.plot(np.full(beyond.sum(), edge), heights[beyond], arrow, **look, **unclipped)
         for place in places[~np.isfinite(estimates)]:
             words = STATUS_WORDS[table["status"].iloc[place]]
             notes.setdefault(place, []).append(f"{METHOD_NAMES[method]} {words}")
     for place, texts in notes.items():
-        beside = {"xycoords": axes.get_yaxis_transform(), "va": "center", "fontsize": 7}
+        beside: dict[str, Any] = {
+            "xycoords": axes.get_yaxis_transform(),
+            "va": "center",
+            "fontsize": 7,
+        }
         axes.annotate("\n".join(texts), (1.02, place), color=COLOURS["alarm"], **beside)
     for place in places[::2]:
         axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)

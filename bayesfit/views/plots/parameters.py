@@ -1,6 +1,6 @@
 """Plots with a panel for each parameter."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
@@ -63,7 +63,8 @@ def _window(curves: list[pd.Series], answers: dict[str, pd.Series], prior: pd.Se
     if len(curves) == 2:  # a likelihood may never fall
         low, high = points[2:]
         points = list(np.clip(points, low - (high - low), high + (high - low)))
-    columns = ["estimate"] if len(curves) == 2 else ["estimate", "lower", "upper"]
+    is_covered = curves and "posterior" in answers
+    columns = ["estimate"] if is_covered else ["estimate", "lower", "upper"]
     points += [value for answer in answers.values() for value in answer[columns]]
     bulk = list(prior.quantile([0.03, 0.97]))
     finite = [p for p in points if np.isfinite(p)] or [p for p in bulk if np.isfinite(p)] or [0.0]
@@ -198,7 +199,11 @@ def convergence(fit: "Fit", *names: str) -> Figure:
             for method in fit.methods
         }
         for method, path in own.items():
-            style = {"color": COLOURS[method], "marker": MARKERS[method], "ls": DASHES[method]}
+            style: dict[str, Any] = {
+                "color": COLOURS[method],
+                "marker": MARKERS[method],
+                "ls": DASHES[method],
+            }
             axes.plot(path["rows"], path["estimate"], ms=4, label=mark_name(method), **style)
         method, band = list(own.items())[-1]
         name = f"{METHOD_NAMES[method]} {percent(fit.level)} interval"
