@@ -51,7 +51,9 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
     "cholesky": lambda x: pt.linalg.cholesky(x),
     "inverse": lambda x: pt.linalg.inv(x),
     "transpose": pt.transpose,
-    "exp_cumsum_before": lambda x: pt.exp(pt.cumsum(x, axis=-1) - x),
+    "exp_cumsum_before": lambda x: pt.exp(
+        pt.concatenate([pt.zeros_like(x[:, :1]), pt.cumsum(x[:, :-1], axis=-1)], axis=-1)
+    ),
 }
 
 

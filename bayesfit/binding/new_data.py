@@ -315,7 +315,7 @@ class _NewGroups(NewBinder):
 
     def extent(self, statement: Statement) -> tuple[Shape, Axes]:
         shape, axes = self.fitted.extent(statement)
-        return (self.length, *shape[1:]), (Axis(self.axis.name, ()), *axes[1:])
+        return (self.length, *shape[1:]), (Axis(self.axis.name, ("",) * self.length), *axes[1:])
 
     def _by_level(self, value: Value, statement: Statement) -> Value:
         return replace(value, rows=False) if value.rows else value

@@ -140,9 +140,12 @@ class Density:
 
     def likelihood_hessian(
         self, c: np.ndarray, moves: np.ndarray, z: np.ndarray | None = None
-    ) -> np.ndarray:
-        """Along `moves` of the coefficients, with the effects' part of each predictor held still."""
-        return sum((hessian(pieces, c, moves, z) for pieces in self.pieces), np.zeros(()))
+    ) -> tuple[np.ndarray, np.ndarray]:
+        """`likelihood.hessian` of all the lines, with the effects' part of each predictor still."""
+        matrices, gross = zip(
+            *(hessian(pieces, c, moves, z) for pieces in self.pieces), strict=True
+        )
+        return np.sum(matrices, axis=0), np.sum(gross, axis=0)
 
     def parameters(
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None

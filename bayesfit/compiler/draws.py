@@ -10,8 +10,8 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.moments import means
-from pymc.exceptions import UndefinedMomentException
 from pymc.logprob.utils import local_remove_check_parameter
+from pymc.pytensorf import constant_fold
 from pytensor.graph.fg import FunctionGraph
 from pytensor.graph.replace import clone_replace
 from pytensor.graph.rewriting.basic import in2out
@@ -92,6 +92,16 @@ def _mean(variable: Any) -> Any:
     return means.mean(variable)
 
 
+def _quantile(variable: Any, level: Any) -> Any:
+    node = variable.owner
+    if not isinstance(node.op, pm.TruncatedNormal):
+        return pm.icdf(variable, level, warn_rvs=False)
+    # PyMC gives NaN for an infinite bound unless it sees that this is a constant.
+    arguments = constant_fold(node.op.dist_params(node)[2:], raise_not_constant=False)
+    bounds = map(pt.as_tensor, arguments)
+    return pm.TruncatedNormal.icdf(level, *node.op.dist_params(node)[:2], *bounds)
+
+
 class Outcomes:
     """A law, for outcomes of the shape `batch`. Every result has a first axis of draws."""
 
@@ -111,7 +121,7 @@ class Outcomes:
 
         try:
             return Evaluator(points, [self.law], purpose, outputs)
-        except NotImplementedError:
+        except (NotImplementedError, TypeError):  # the latter if it takes single values only
             return None
 
     def spread(self, array: np.ndarray) -> np.ndarray:
@@ -138,7 +148,7 @@ class Outcomes:
     def _icdf(self, at: Shape) -> Evaluator | None:
         if self.event or self.discrete:
             return None
-        return self._evaluator("icdf", lambda rv, level: pm.icdf(rv, level, warn_rvs=False), at)
+        return self._evaluator("icdf", _quantile, at)
 
     @cached_property
     def _common_icdf(self) -> Evaluator | None:
@@ -182,11 +192,10 @@ class Outcomes:
 
     def mean(self, draws: Draws, count: int) -> np.ndarray:
         """PyMC's, or else by summing or integrating; the median of a law that has no mean."""
-        try:
-            if self._mean is not None:
-                return self._run(self._mean, draws, count, self.event)
-        except UndefinedMomentException:
+        if any(part.name.endswith("Cauchy") for part in self.law.walk()):
             return self.quantiles(draws, np.full(count, 0.5))
+        if self._mean is not None:
+            return self._run(self._mean, draws, count, self.event)
         if self.discrete:
             return self._summed_mean(draws, count)
         nodes, weights = special.roots_hermitenorm(24)

@@ -196,8 +196,10 @@ class Block:
 
 def hessian(
     pieces: Sequence[Block], c: np.ndarray, moves: np.ndarray, z: np.ndarray | None
-) -> np.ndarray:
-    """The Hessian of one line's log-likelihood along `moves` of the coefficients."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """The Hessian of one line's log-likelihood along `moves` of the coefficients; and the size
+    that its diagonal would have if no two columns cancelled, which shows what is rounding error.
+    """
     sums: dict[tuple[int, int], Any] = {}
     for block in pieces:
         for pair, piece in block.curvature(block.inputs(c, z)).items():
@@ -207,7 +209,15 @@ def hessian(
     for (a, b), piece in sums.items():
         term = parts[a].T @ (piece @ parts[b])
         total += term if a == b else term + term.T
-    return total
+    gross = np.zeros(moves.shape[1])
+    columns = [(p, j) for p in pieces[0].predictors for j in np.ndindex(p.index.shape[1:])]
+    for a, (predictor, j) in enumerate(columns):
+        diagonal = np.diag(sums[a, a])
+        if predictor.mixer is not None:
+            mixer = predictor.mixed(np.eye(predictor.width))
+            diagonal = ((sums[a, a] @ mixer) * mixer).sum(axis=0)
+        gross += np.abs(diagonal) @ moves[predictor.index[:, *j]] ** 2
+    return total, gross
 
 
 def compile_line(

@@ -6,11 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.linalg import null_space
 
-from bayesfit.inference.objective import Objective, inverse_factor
+from bayesfit.inference.objective import NO_CURVATURE, Objective, inverse_factor
 
 Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
-_NO_CURVATURE = 1e-9
 _LONGEST_LOG_STEP = 3.0
 
 
@@ -37,11 +36,11 @@ def whiten(
         matrix = matrix + logs.T * (np.abs(gradient[objective.bounded]) / _LONGEST_LOG_STEP) @ logs
     if pinned.shape[1]:
         axes, matrix = restricted(axes, matrix, pinned)
-    if (factor := inverse_factor(matrix, 1e3 * _NO_CURVATURE)) is not None:
+    if (factor := inverse_factor(matrix, 1e3 * NO_CURVATURE)) is not None:
         return Frame(axes @ factor, axes[:, :0])
     eigenvalues, vectors = np.linalg.eigh(matrix)
     directions, sizes = axes @ vectors, np.abs(eigenvalues)
-    curved = sizes > max(_NO_CURVATURE, 1e-15 * sizes.max())
+    curved = sizes > max(NO_CURVATURE, 1e-15 * sizes.max())
     rising = directions[:, 0] / np.sqrt(sizes[0]) if curved[0] and eigenvalues[0] < 0 else None
     return Frame(directions[:, curved] / np.sqrt(sizes[curved]), directions[:, ~curved], rising)
 
@@ -96,9 +95,8 @@ def newton(
         pull = gradient @ frame.basis
         step, remaining = frame.basis @ pull, float(pull @ pull)
         slide = gradient @ frame.null
-        if slide @ slide > 1e-6 * _NO_CURVATURE:
-            step = step + frame.null @ slide / np.sqrt(max(slide @ slide, _NO_CURVATURE**2))
-            remaining = max(remaining, float(np.sqrt(slide @ slide)) * (slide @ slide > 1e-6))
+        if (rise := float(np.linalg.norm(slide))) > 1e-3:  # a straight slope, as far out in a tail
+            step, remaining = step + frame.null @ slide / rise, max(remaining, rise)
         if frame.rising is not None and remaining < 1:
             better = _best_along(objective, x, value + 1e-7, [frame.rising, -frame.rising])
             if better is not None:

@@ -40,6 +40,17 @@ def row_weights(block: Block, slots: Slots) -> Weights:
     return weights
 
 
+def bowl(weights: Weights) -> Weights:
+    """The same weights, with any upward curvature turned downward."""
+    if len(weights) <= 1:
+        return {pair: np.abs(weight) for pair, weight in weights.items()}
+    size = round(len(weights) ** 0.5)
+    stacked = np.nan_to_num(np.stack(np.broadcast_arrays(*weights.values()), axis=-1))
+    eigenvalues, vectors = np.linalg.eigh(stacked.reshape(*stacked.shape[:-1], size, size))
+    turned = ((vectors * np.abs(eigenvalues)[..., None, :]) @ vectors.mT).reshape(stacked.shape)
+    return {pair: turned[..., i] for i, pair in enumerate(weights)}
+
+
 class Effects:
     """The standardized effects have a standard Normal density, which is all that is added here."""
 
@@ -97,10 +108,7 @@ class Effects:
             factor = self.layout.factor(self.grams(weights), c)
             regular = np.isfinite(factor.half_log_determinant)
             if not regular:
-                bowl = [
-                    {(k, m): np.abs(w) * (k == m) for (k, m), w in each.items()} for each in weights
-                ]
-                factor = self.layout.factor(self.grams(bowl), c)
+                factor = self.layout.factor(self.grams([bowl(each) for each in weights]), c)
             gradient = self.gathered(slopes, c) - z
             step = factor.solve(gradient)
             gain = step @ gradient

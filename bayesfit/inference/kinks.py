@@ -1,6 +1,6 @@
 """Laplace priors, whose kink holds a parameter at exactly its centre."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -81,7 +81,7 @@ class Unkinked(Objective):
         moved = inner.axes[self.kinks.places]
         matrix = inner.matrix + moved.T * self._change(x)[2] @ moved
         scales = np.maximum(np.abs(np.diag(matrix)), 1.0) ** -0.5
-        return Curvature(x, inner.axes * scales, matrix * np.outer(scales, scales))
+        return replace(inner, axes=inner.axes * scales, matrix=matrix * np.outer(scales, scales))
 
 
 def climb_with_kinks(

@@ -20,6 +20,7 @@ _ROUGH, _CLOSE, _EXACT = 1e-6, 1e-7, 1e-12
 _DEAR = 20_000  # microseconds for an evaluation, past which a MAP is only taken to _ROUGH
 _ROUNDS = (50, 100, 200, 400, 800, *[1_600] * 6)  # L-BFGS iterations, each on fresh axes
 _MOST_CONJUGATE_STEPS = 100
+_PATIENCE = 20
 _CERTAINTY = -1e-3  # a log-likelihood at which every outcome is predicted surely
 _COLLAPSE = 14.0  # the fall in a scale's logarithm that only an exact fit explains
 _FEW_FLAT = 100
@@ -53,10 +54,10 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
 
 def first_order(objective: Objective, x: np.ndarray) -> Mode:
     """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step."""
-    objective = _Remembering(objective)
-    if (start := possible(objective, x)) is None:
+    counted = _Remembering(objective)
+    if (start := possible(counted, x)) is None:
         return Mode(x, -np.inf, objective.choice, None, "not_converged")
-    climber = _Climber(objective, scan_logs(objective, start))
+    climber = _Climber(counted, scan_logs(counted, start))
     traits = objective.density.traits
     quick = objective.cost > _DEAR or objective.target == "posterior"
     if traits.layered or traits.cornered:
@@ -73,6 +74,7 @@ class _Remembering(Objective):
         super().__init__(inner.density, inner.target, inner.choice)
         self.inner, self.cost = inner, inner.cost
         self._x, self._value, self._slope = np.zeros(0), 0.0, np.zeros(0)
+        self.evaluations = 0
 
     def value(self, x: np.ndarray) -> float:
         return self._value if np.array_equal(x, self._x) else self.inner.value(x)
@@ -82,6 +84,7 @@ class _Remembering(Objective):
 
     def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         if not np.array_equal(x, self._x):
+            self.evaluations += 1
             self._x, (self._value, self._slope) = x.copy(), self.inner.gradient(x)
         return self._value, self._slope.copy()
 
@@ -113,7 +116,9 @@ def _examined(climber: "_Climber") -> Mode:
 
 
 class _Climber:
-    def __init__(self, objective: Objective, start: np.ndarray) -> None:
+    def __init__(self, counted: _Remembering, start: np.ndarray) -> None:
+        self.counted = counted
+        objective: Objective = counted
         kinks = find_kinks(objective, start)
         kinked = np.zeros(0, np.intp) if kinks is None else kinks.places
         self.preconditioner = Preconditioner(objective, kinked)
@@ -133,6 +138,7 @@ class _Climber:
         for iterations in _ROUNDS:
             axes, before = self.preconditioner.axes(x), value
             options = {"maxiter": iterations, "ftol": tolerance, "gtol": 0.0}
+            allowed = self.counted.evaluations + iterations
             if (kinks := self._kinks(x)) is None:
                 x = self._ascend(x, axes, options)
             else:
@@ -140,6 +146,8 @@ class _Climber:
             value = objective.value(x)
             if (mode := self._without_peak(x, value)) is not None:
                 return mode
+            if self.counted.evaluations >= allowed:
+                continue  # it was still climbing
             enough = tolerance * (1 + abs(value))
             if objective.density.traits.cornered or objective.density.traits.layered:
                 left = value - before  # no quadratic describes these, so progress is the only test
@@ -198,9 +206,10 @@ def _newton_step(
             left += size / 2
             break
         step += size / curvature * direction
-        left += size**2 / curvature / 2
+        left += (gain := size**2 / curvature / 2)
         residual = residual - size / curvature / reach * bent
-        if residual @ residual < max(1e-6 * first, 1e-3 * min(enough, 10 * first)):
+        # Solved; or so slow to gain that many more steps would not change the verdict.
+        if residual @ residual < 1e-4 * first or _PATIENCE * gain < abs(enough - left):
             break
         direction = residual + residual @ residual / size * direction
     moved = x + axes.move(step)

@@ -4,6 +4,7 @@ That is exact when the effects' conditional density is Normal, as in a linear mi
 """
 
 from collections import defaultdict
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -12,9 +13,10 @@ from bayesfit.compiler.density import Density
 from bayesfit.compiler.likelihood import Block, Slots
 from bayesfit.compiler.prior import Target
 from bayesfit.inference.effects import Conditional, carriers, effects_of
-from bayesfit.inference.objective import Curvature, Objective, finite_or_impossible
+from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective, finite_or_impossible
 
 _HESSIAN_STEP = 5e-4
+_THIRD_DERIVATIVE_STEP = 1e-3
 
 
 def make_objective(density: Density, target: Target, choice: int = 0) -> Objective:
@@ -27,7 +29,7 @@ class Marginal(Objective):
         self.effects = effects_of(density)
         layout = self.effects.layout
         steps = 3 if self.effects.is_gaussian else 10
-        self.cost = steps * (150 + density.cost + layout.cells / 200 + layout.coupled**3 / 1e5)
+        self.cost = steps * (150 + density.cost + layout.cost)
         self._z = np.zeros(density.effect_count)
 
     def conditional(self, c: np.ndarray) -> Conditional | None:
@@ -77,7 +79,7 @@ class Marginal(Objective):
                 spreads[b][m, k] += c[first] * c[second] * by_row
                 pull[second] -= c[first] * weighted
         each = list(zip(effects.blocks, found.slots, found.slopes, spreads, strict=True))
-        extras = [self._through_weights(*parts) for parts in each]
+        extras = [self._through_weights(block, slots, spread) for block, slots, _, spread in each]
         shift = None if effects.is_gaussian else found.factor.solve(effects.gathered(extras, c))
         for (block, slots, slopes, _), extra in zip(each, extras, strict=True):
             total = [a + b for a, b in zip(slopes, extra, strict=True)]
@@ -89,11 +91,11 @@ class Marginal(Objective):
         return pull
 
     def _through_weights(
-        self, block: Block, slots: Slots, slopes: Slots, spread: dict[tuple[int, int], Any]
+        self, block: Block, slots: Slots, spread: dict[tuple[int, int], Any]
     ) -> Slots:
         """The gradient of half of each row's second derivative times its variance.
 
-        A second difference of the slopes gives it without third derivatives.
+        A difference of second derivatives gives it without a graph of the third.
         """
         names = carriers(block)
         if len(names) > 1:
@@ -102,33 +104,43 @@ class Marginal(Objective):
             roots = (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]).T
         else:
             roots = np.array([[np.sqrt(np.maximum(spread[k, k], 0))] for k in names])
-        step = 1.0 if self.effects.is_gaussian else 2e-3
-        total = [np.zeros_like(slope) for slope in slopes]
+        total = [np.zeros(shape) for shape in block.shapes]
         for root in roots:
-            for signed in (step, -step):
-                moved = list(slots)
-                for k, direction in zip(names, root, strict=True):
-                    moved[k] = slots[k] + signed * direction
-                changes = zip(total, block.slopes(moved)[1], slopes, strict=True)
-                total = [
-                    so_far + (after - before) / (2 * step**2) for so_far, after, before in changes
+            direction = dict(zip(names, root, strict=True))
+            for step in (_THIRD_DERIVATIVE_STEP, -_THIRD_DERIVATIVE_STEP):
+                moved = [
+                    slot + step * direction[k] if k in direction else slot
+                    for k, slot in enumerate(slots)
                 ]
+                for so_far, bent in zip(total, block.bend(moved, direction), strict=True):
+                    so_far += bent / (4 * step)
         return total
 
     def given_effects(self, x: np.ndarray) -> Curvature:
-        """The curvature that there would be if the effects were known."""
+        """The curvature that there would be if the effects were known.
+
+        Their scales would then have none, so those, and every logarithm, are given some.
+        """
         found = self.conditional(self.forward(x)[1])
-        return self.exact_curvature(x, None if found is None else found.z)
+        along = self.bending(x, None if found is None else found.z)
+        scales = self.bounded | self.prior.mask(self.density.effect_scales)
+
+        def stiffened(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+            matrix, gross = along(axes)
+            return matrix + 10 * axes[scales].T @ axes[scales], gross
+
+        return self.scaled_curvature(x, stiffened)
 
     def measure_curvature(self, x: np.ndarray) -> Curvature:
         """By differences of the gradient, in steps that suit each direction."""
         known = self.given_effects(x)
-        natural = known.axes[self.bounded]
         eigenvalues, vectors = np.linalg.eigh(known.matrix)
-        firm = vectors * np.maximum(np.abs(eigenvalues), 1e-3) @ vectors.T
-        eigenvalues, vectors = np.linalg.eigh(firm + 10 * natural.T @ natural)
-        axes = known.axes @ vectors / np.sqrt(np.maximum(eigenvalues, 1e-3))
-        centre = self.gradient(x)[1]
-        changes = [self.gradient(x + _HESSIAN_STEP * axis)[1] - centre for axis in axes.T]
-        matrix = -np.reshape(changes, (self.size, self.size)) @ axes / _HESSIAN_STEP
-        return Curvature(x, axes, (matrix + matrix.T) / 2)
+        eigenvalues = np.abs(eigenvalues)
+        # What moves no predictor and no scale is exactly flat; differences would only add noise.
+        live = eigenvalues > NO_CURVATURE
+        axes = known.axes @ vectors / np.sqrt(np.where(live, np.maximum(eigenvalues, 1e-5), 1.0))
+        centre, matrix = self.gradient(x)[1], np.zeros((self.size, self.size))
+        for i in np.flatnonzero(live):
+            change = self.gradient(x + _HESSIAN_STEP * axes[:, i])[1] - centre
+            matrix[i] = -(change @ axes) * live / _HESSIAN_STEP
+        return replace(known, axes=axes, matrix=(matrix + matrix.T) / 2)

@@ -1,6 +1,7 @@
 """The function that a method climbs or samples: the one density, with more or less of the prior."""
 
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
@@ -11,7 +12,9 @@ from scipy.linalg import lapack
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.prior import Target
 
+Bending = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 CHEAP = 150.0  # microseconds of arithmetic, below which a call's overhead is most of its cost
+NO_CURVATURE = 1e-9  # an eigenvalue of `Curvature.matrix` below this is rounding error
 _WORTH_THREADS = 30_000.0
 _BATCH_CELLS = 2_000_000
 
@@ -23,6 +26,8 @@ class Curvature:
     x: np.ndarray
     axes: np.ndarray
     matrix: np.ndarray
+    scales: np.ndarray  # about each coordinate's standard error if the others were known
+    felt: np.ndarray  # whether a coordinate moves any predictor
 
 
 def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
@@ -110,28 +115,30 @@ class Objective:
                 return value, gradient
         return -np.inf, np.zeros(self.size)
 
-    def bending(self, x: np.ndarray, z: np.ndarray | None = None) -> Any:
-        """The function that gives minus the Hessian at `x` along any axes."""
+    def bending(self, x: np.ndarray, z: np.ndarray | None = None) -> Bending:
+        """The function that gives minus the Hessian at `x` along any axes, and its gross diagonal."""
         c = self.forward(x)[1]
         pull = self.density.likelihood_gradient(c, z)[1]
         step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)
 
-        def along(axes: np.ndarray) -> np.ndarray:
+        def along(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             parts = [
                 self.prior.bend(x, self.choice, self.target, pull, axes[:, start : start + step])
                 for start in range(0, axes.shape[1], step)
             ]
             bent, moves = np.vstack([p[0] for p in parts]), np.hstack([p[1] for p in parts])
-            matrix = -(bent @ axes + self.density.likelihood_hessian(c, moves, z))
-            return np.nan_to_num((matrix + matrix.T) / 2, nan=0.0, posinf=0.0, neginf=0.0)
+            likelihood, gross = self.density.likelihood_hessian(c, moves, z)
+            matrix = -(bent @ axes + likelihood)
+            return _finite((matrix + matrix.T) / 2), _finite(gross)
 
         return along
 
-    def exact_curvature(self, x: np.ndarray, z: np.ndarray | None = None) -> Curvature:
-        along = self.bending(x, z)
-        matrix = along(np.eye(self.size))
-        diagonal = np.abs(np.diag(matrix))
-        diagonal = np.where(self.bounded, np.maximum(diagonal, 1e-6), diagonal)
+    def measure_curvature(self, x: np.ndarray) -> Curvature:
+        return self.scaled_curvature(x, self.bending(x))
+
+    def scaled_curvature(self, x: np.ndarray, along: Bending) -> Curvature:
+        matrix, gross = along(np.eye(self.size))
+        diagonal = np.maximum(np.abs(np.diag(matrix)), np.maximum(gross, 1e-6 * self.bounded))
         scales = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
         axes, matrix = np.diag(scales), matrix * np.outer(scales, scales)
         if inverse_factor(matrix, 1e-7) is None:
@@ -139,11 +146,8 @@ class Objective:
             if np.abs(eigenvalues).min() < 1e-7:
                 # The weakest directions drowned in rounding; measure each on its own scale.
                 axes = axes @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-13))
-                matrix = along(axes)
-        return Curvature(x, axes, matrix)
-
-    def measure_curvature(self, x: np.ndarray) -> Curvature:
-        return self.exact_curvature(x)
+                matrix = along(axes)[0]
+        return Curvature(x, axes, matrix, scales, gross > 1e-200)
 
     def curvature(self, x: np.ndarray) -> Curvature:
         """At `x`; or, where that is dear, at a point a thousandth of a standard error from it."""
@@ -160,3 +164,7 @@ class Objective:
 
 def finite_or_impossible(value: float) -> float:
     return value if value < np.inf else -np.inf
+
+
+def _finite(array: np.ndarray) -> np.ndarray:
+    return np.where(np.isfinite(array), array, 0.0)

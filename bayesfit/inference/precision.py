@@ -136,6 +136,15 @@ class Layout:
     def cells(self) -> int:
         return self.padded * (self.side + self.coupled * self.is_dense) + self.coupled**2
 
+    @property
+    def cost(self) -> float:
+        """About how many microseconds one factorization takes."""
+        products = sum(len(pair.rows) for pair in self.pairs if pair.dense)
+        crossing = (
+            self.padded * self.coupled**2 / 2e4 if self.is_dense else len(self.cross_cells) / 10
+        )
+        return (self.cells + products) / 100 + crossing + self.coupled**3 / 3e4
+
     def noise_basis(self) -> Iterator[np.ndarray]:
         """Batches of noise vectors that reveal the variance of anything within one block.
 
@@ -176,6 +185,9 @@ def _inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
     if matrices.ndim == 2:
         factor, failed = lapack.dpotrf(matrices, lower=1)
         return np.full_like(matrices, np.nan) if failed else lapack.dtrtri(factor, lower=1)[0]
+    if side > 12:
+        each = [_inverse_cholesky(matrix) for matrix in matrices.reshape(-1, side, side)]
+        return np.reshape(each, matrices.shape)
     return _inverse(_cholesky(matrices))
 
 

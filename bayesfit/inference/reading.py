@@ -35,8 +35,9 @@ class Reading:
 
 def limit_of(values: np.ndarray) -> np.ndarray:
     """Where each column is going, from three points evenly spaced on its way."""
+    values = np.where(np.isnan(values), values[0], values)
     first, second = np.abs(np.diff(values, axis=0))
-    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first)
+    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + 1e-9 * np.abs(values[2]))
     vanishes = np.abs(values[2]) < 1e-3 * np.abs(values[1])
     return np.where(
         diverges, np.copysign(np.inf, values[1] - values[0]), np.where(vanishes, 0.0, values[2])

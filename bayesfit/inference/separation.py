@@ -38,7 +38,8 @@ def examine(
     changes = np.vstack(parts + shared)
     matrix, margins = changes[:, :-1], changes[:, -1]
     eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
-    null = level @ vectors[:, eigenvalues <= 1e-12 * eigenvalues[-1]]
+    idle = eigenvalues <= 1e-12 * eigenvalues[-1]
+    null = level @ vectors[:, idle]
     simple = all(
         len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines
     )
@@ -50,7 +51,11 @@ def examine(
         ]
         slopes = rows.slopes(mode.x, level, mode.choice)
         for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
-            unforced[row] = _can_separate_without(constraints, signs[row] * slopes[row])
+            slope = signs[row] * slopes[row] @ vectors
+            is_free = np.abs(slope[idle]).sum() > 1e-5 * np.abs(slope).max()
+            unforced[row] = is_free or _can_separate_without(
+                constraints @ vectors[:, ~idle], slope[~idle]
+            )
     return unforced, null
 
 

@@ -103,7 +103,9 @@ def _find_edges(
     """The edges that `top` lies against, and a point on them; or a better point inside."""
     x, value, found = top.x, top.value, []
     spreads = np.linalg.norm(frame.basis, axis=1) + 1e3 * np.abs(frame.null).sum(axis=1)
-    for j in np.flatnonzero(objective.bounded & (spreads > _UNCERTAIN_LOG)):
+    for j in np.flatnonzero(
+        objective.bounded & ((spreads > _UNCERTAIN_LOG) | (np.abs(x - origin) > 8))
+    ):
         if abs(travelled := x[j] - origin[j]) < 1:
             continue
         outward = np.zeros(len(x))
@@ -174,7 +176,9 @@ def _classify(
         [[profile(side * 0.5 * d) for side in (1, -1)] for d in (scales * odd).T]
     ).reshape(-1, 2)
     is_level = (changes.max(axis=1) > -slack) | (runaway is not None)
-    status = "found" if remaining < 1e-5 and changes.max(initial=0) < 1e-3 else "not_converged"
+    # A smooth objective may be flatter than quadratic one way; in several, the fault is numerical.
+    settled = remaining < 1e-5 and changes.max(initial=0) < 1e-3 and (~is_level).sum() <= 1
+    status = "found" if settled else "not_converged"
     level, rough = (scales * odd[:, mask] if mask.any() else None for mask in (is_level, ~is_level))
     return Mode(
         top.x,

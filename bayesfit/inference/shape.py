@@ -20,11 +20,19 @@ def is_quadratic(
 
 
 def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndarray) -> bool:
-    """One irregular direction spoils any blend of them all, so two blends settle it."""
+    """A direction that falls too fast spoils any blend of them all. One that does not fall would
+    hide in a blend, but it shows as a very long one.
+    """
+    if not basis.size:
+        return True
     blends = np.random.default_rng(0).uniform(0.5, 1, (basis.shape[1], 2))
     blends[::2, 1] *= -1
-    blends /= np.maximum(np.linalg.norm(blends, axis=0), 1e-300)
-    return not basis.size or bool(is_quadratic(objective, x, value, basis @ blends).all())
+    directions = basis @ (blends / np.linalg.norm(blends, axis=0))
+    relative = basis / objective.curvature(x).scales[:, None]
+    if np.abs(relative).max() > 1e3:
+        _, lengths, turn = np.linalg.svd(relative, full_matrices=False)
+        directions = np.hstack([directions, basis @ turn[lengths > 1e3][:5].T])
+    return bool(is_quadratic(objective, x, value, directions).all())
 
 
 def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = False) -> np.ndarray:
@@ -47,7 +55,12 @@ def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = Fals
     found = np.nan_to_num((np.fmax if wide else np.fmin)(*lengths), nan=1.0)
     # A wall on one side, and no fall on the other.
     found = np.where(wide & (found < 1e-9 * (1 + np.abs(x))), 1.0, found)
-    return np.where(objective.bounded, np.minimum(found, 3.0), found)
+    # Far enough along an exactly flat coordinate, rounding error alone makes the objective fall.
+    farthest: np.ndarray | float = np.inf
+    if not wide:
+        curvature = objective.curvature(x)
+        farthest = np.where(curvature.felt, 1e3 * curvature.scales, np.inf)
+    return np.minimum(found, np.where(objective.bounded, 3.0, farthest))
 
 
 def secant_basis(

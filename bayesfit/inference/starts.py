@@ -176,12 +176,16 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
             found.append(((fitted - response) * roots).reshape(len(points), -1))
         return np.hstack(found)
 
+    rounding = 1e-14 * max(np.abs(response).max() for _, _, response in parts)
+
     def jacobian(point: np.ndarray) -> np.ndarray:
         steps = 1e-6 * np.where(objective.bounded | (point == 0), 1.0, np.abs(point))
         ahead, behind = np.split(
             residuals(point + np.concatenate([np.diag(steps), -np.diag(steps)])), 2
         )
-        return np.nan_to_num((ahead - behind).T / (2 * steps), posinf=0.0, neginf=0.0)
+        changes = np.nan_to_num(ahead - behind, posinf=0.0, neginf=0.0)
+        changes[np.abs(changes).max(axis=1) < rounding] = 0.0
+        return changes.T / (2 * steps)
 
     if not np.isfinite(np.square(residuals(x[None])).sum()):
         return x

@@ -45,7 +45,7 @@ class NoiseChart(Chart):
         if axes.shape[1] == len(mode.x):
             axes = axes @ null_space((self.noise @ axes)[None])
         axes = axes * (1 - self.noise)[:, None]
-        shares, turn = np.linalg.eigh(likelihood.bending(mode.x)(axes))
+        shares, turn = np.linalg.eigh(likelihood.bending(mode.x)(axes)[0])
         self.shares, self.basis = np.clip(shares, 0, 1), axes @ turn
         self.slope = likelihood.gradient(mode.x)[1] @ self.basis
         self.shift, self.spread = 0.0, 1.0

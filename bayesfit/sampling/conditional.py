@@ -11,7 +11,7 @@ import numpy as np
 
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.likelihood import Slots
-from bayesfit.inference.effects import carriers, effects_of, row_weights
+from bayesfit.inference.effects import bowl, carriers, effects_of, row_weights
 from bayesfit.inference.precision import Factor
 
 _BATCH_CELLS = 100_000
@@ -46,7 +46,7 @@ class Conditionals:
             slopes.append(block.slopes(at)[1])
             each = row_weights(block, at)
             if not self.effects.is_gaussian:
-                each = {(k, m): np.abs(w) * (k == m) for (k, m), w in each.items()}
+                each = bowl(each)
             weights.append(each)
         return slopes, weights, self.effects.grams(weights)
 

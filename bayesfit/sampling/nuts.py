@@ -43,7 +43,10 @@ class Nuts:
         self.basis = None if mode.basis is None else full_basis(mode)
         if self.basis is not None and self.basis.shape[1] != self.size:
             self.basis = None
-        self.accept, self.tune = 0.8, 200 if self.basis is not None and mode.is_regular else 500
+        self.accept, self.tune = (
+            0.8,
+            200 if self.basis is not None and mode.is_regular and not density.tangled else 500,
+        )
         self.objectives = [make_objective(density, "posterior", k) for k in target.choices]
         self.effect_count = 0 if target.is_exact else density.effect_count
         self.starts = [np.zeros(self.size)]
@@ -149,6 +152,7 @@ class Nuts:
             cores=1,
             seed=int(self.generator.integers(2**62)),
             target_accept=self.accept,
+            adaptation="low_rank" if self.tune >= 500 and self.basis is not None else "diag",
             maxdepth=10 if self.basis is None else 8,
             save_warmup=False,
             progress_bar=False,

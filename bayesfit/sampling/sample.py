@@ -91,17 +91,11 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
         if improper := improper_parameters(density, best):
             return Sample(None, "none", (_improper(rows, improper),))
         target = Target(density, modes[0] if modes else best)
-        sampler: Sampler | None = None
-        if not density.size and target.is_exact:
-            sampler = Exact(target, generator)
-        elif settings.sampler == "auto" and modes and density.size:
-            sampler = _fast_sampler(target, modes, generator, progress)
-        result = _extend(rows, sampler, settings) if sampler else None
-        if not isinstance(sampler, Exact | Walk) and (result is None or result.failing.any()):
-            nuts = Nuts(target, modes or [best], generator, progress)
-            sampler, result = nuts, _repeat(rows, nuts, settings)
-        assert sampler is not None
-        assert result is not None
+        for sampler in _samplers(target, modes, settings, generator, progress):
+            run = _repeat if isinstance(sampler, Nuts) else _extend
+            result = run(rows, sampler, settings)  # type: ignore[arg-type]
+            if not result.failing.any():
+                break
         findings = (*_doubts(rows, result, settings), *_several_modes(rows, modes, result, sampler))
     return Sample(result.chains, sampler.name, findings, result.ess, result.r_hat)
 
@@ -118,22 +112,34 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
     return [mode for mode in usable if log_mass(mode) > log_mass(usable[0]) - 12]
 
 
-def _fast_sampler(
-    target: Target, modes: list[Mode], generator: np.random.Generator, progress: Progress
-) -> Sampler | None:
-    if not target.is_exact and len(target.choices) > 1:
-        return None
-    progress.announce(target.cost * 4000 / 1e6)
-    metropolis = Metropolis(target, modes, generator, progress)
-    if not metropolis.is_safe:
-        few = target.density.size <= MOST_PARAMETERS and metropolis.trial.efficiency > 0
-        return (
-            Walk(metropolis) if target.is_exact and target.density.traits.cornered and few else None
-        )
-    if target.is_exact:
-        return metropolis
-    gibbs = Gibbs(metropolis)
-    return gibbs if gibbs.is_safe else None
+def _samplers(
+    target: Target,
+    modes: list[Mode],
+    settings: Settings,
+    generator: np.random.Generator,
+    progress: Progress,
+) -> Iterator[Sampler]:
+    """The samplers to try, the fastest first."""
+    density = target.density
+    if not density.size and target.is_exact:
+        yield Exact(target, generator)
+        return
+    can_propose = modes and density.size and (target.is_exact or len(target.choices) == 1)
+    if settings.sampler == "auto" and can_propose:
+        progress.announce(target.cost * 4000 / 1e6)
+        metropolis = Metropolis(target, modes, generator, progress)
+        if metropolis.is_safe and target.is_exact:
+            yield metropolis
+        elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
+            yield gibbs
+        few = density.size <= MOST_PARAMETERS and metropolis.trial.efficiency > 0
+        if few and target.is_exact and density.traits.cornered:
+            yield Walk(metropolis)
+            return
+        # With effects integrated out, a gradient costs as much as a hundred batched values.
+        if few and target.is_exact and density.effects and density.size <= 6 and target.cost < 30:
+            yield Walk(metropolis)
+    yield Nuts(target, modes or [target.mode], generator, progress)
 
 
 def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> _Judged:
@@ -163,6 +169,7 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
         if result.divergences:
             nuts.be_more_careful()
         if result.failing.any():
+            nuts.tune = max(nuts.tune, 500)
             draws = min(int(draws * max(result.growth, 1.5)), _MOST_STORED * settings.ess)
         result = _Judged(rows, nuts.run(draws), settings.ess)
     return result

@@ -6,6 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesfit.compiler.density import Density
+from bayesfit.inference.effects import effects_of
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective, in_parallel
 from bayesfit.sampling.chains import CHAINS, Chains
@@ -21,7 +22,10 @@ class Target:
         self.density, self.mode = density, mode
         self.choices = range(len(density.prior.combinations))
         self.is_exact = not density.effects or density.traits.gaussian_effects
-        self.cost = (density.cost * (6 if density.effects else 1) + 0.3) * len(self.choices)
+        each = (
+            5 * density.cost + effects_of(density).layout.cost if density.effects else density.cost
+        )
+        self.cost = (each + 0.3) * len(self.choices)
 
     def coefficients(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray]:
         return self.density.prior.forward(x, choice, "posterior")

@@ -1,6 +1,6 @@
-"""Random-walk Metropolis, for a few parameters in a likelihood with steps or walls.
+"""Random-walk Metropolis, for a few parameters where gradients mislead or are dear.
 
-Gradients mislead NUTS there. Many walkers move at once, since a batch costs little more than one
+They mislead NUTS in a likelihood with steps or walls. Many walkers move at once, since a batch costs little more than one
 point, and each reported chain is several walkers' paths, one after another.
 """
 
