@@ -92,8 +92,8 @@ def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> st
         )
     bounds = fit.problem.bound, other_fit.problem.bound
     lost = [{loss.of for loss in bound.scope.rows.dropped} for bound in bounds]
-    kept = map(lines.kept_rows, bounds, (line, other))
-    if lost[0] & lost[1] and not np.array_equal(*kept):
+    kept, other_kept = map(lines.kept_rows, bounds, (line, other))
+    if lost[0] & lost[1] and not np.array_equal(kept, other_kept):
         return "they left out different rows; drop the rows with gaps before fitting"
     as_labels = bool(line.labels or other.labels)
     if not np.array_equal(_spelt(line, as_labels), _spelt(other, as_labels)):

@@ -40,8 +40,9 @@ def write(path: str | PathLike[str], record: dict[str, Any], idata: "DataTree | 
     groups["/"] = Dataset(attrs={_VERSION: FORMAT})
     groups[_GROUP] = Dataset({name: (f"{name}_cell", array) for name, array in arrays.items()})
     encoding: Any = {f"/{_GROUP}": {name: {"fletcher32": True} for name in arrays}}
-    # HDF5 does not recover from a full disk, so it writes to memory.
-    content = DataTree.from_dict(groups).to_netcdf(engine="h5netcdf", encoding=encoding)
+    # HDF5 does not recover from a full disk, so it writes to memory. The view that this gives is
+    # copied, since Python 3.12 crashes when it collects one from a traceback.
+    content = bytes(DataTree.from_dict(groups).to_netcdf(engine="h5netcdf", encoding=encoding))
     with replacing(path) as draft:
         draft.write_bytes(content)
 
@@ -73,11 +74,11 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         with Path(path).expanduser().open("rb") as stream:
             if stream.read(4) != b"\x89HDF":
                 raise _foreign(path)
-            with h5py.File(stream, "r") as file:
-                return _record(path, file)
+        with h5py.File(stream.name, "r") as file:
+            return _record(path, file)
     except (OSError, KeyError, ValueError, TypeError, RuntimeError) as error:
-        if reason := getattr(error, "strerror", None):
-            raise DataError(f"cannot read {path}: {reason}; check the path") from None
+        if isinstance(error, OSError) and error.filename:
+            raise DataError(f"cannot read {path}: {error.strerror}; check the path") from None
         raise damaged(path) from None
 
 

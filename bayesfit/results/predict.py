@@ -27,6 +27,7 @@ from bayesfit.results.point import PointEstimate, check_level
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.uncertainty import (
     DRAWS,
+    Linearized,
     Neighbourhood,
     posterior_draws,
     with_new_groups,
@@ -90,7 +91,13 @@ def predict(
             found = predictor.summary(chunk)
             summary[chunk.rows] = np.stack(found, axis=-1)
             if count:
-                drawn[chunk.rows] = np.moveaxis(predictor.random(chunk, found[0]), 0, -1)
+                drawn[chunk.rows] = np.moveaxis(predictor.random(chunk, *found[:2]), 0, -1)
+    if any(f.code == "not_converged" and f.method == method for f in fit.findings):
+        warnings.warn(
+            f"the {METHOD_NAMES[method]} did not converge, so its predictions cannot be trusted; "
+            "fit.findings has the remedy",
+            stacklevel=3,
+        )
     if predictor.undetermined:
         warnings.warn(
             f"{predictor.undetermined:,} predictions are NaN: they rest on parameters that the "
@@ -168,7 +175,7 @@ def _frame(line: Observed, index: pd.Index, summary: np.ndarray, drawn: np.ndarr
         draws = table(drawn, [f"draw_{i}" for i in range(count)])
         if classes and drawn.ndim == 2:
             codes = draws.fillna(-1).astype(int)
-            draws = codes.apply(pd.Categorical.from_codes, categories=list(classes))
+            draws = pd.DataFrame({k: pd.Categorical.from_codes(codes[k], classes) for k in codes})
         frame = pd.concat([frame, draws], axis=1)
     return frame.set_axis(index)
 
@@ -222,7 +229,7 @@ class _Predictor:
         self.points = DRAWS
         if isinstance(answer, PointEstimate):
             self.near = Neighbourhood(answer)
-            self.multiple = self.near.multiple(level, self.is_normal)
+            self.multiples = self.near.multiples(level, self.is_normal)
             simulated = observation and not self.is_normal and not self.classes
             many = simulated or self.near.density.prior.discrete
             self.points = max(self.near.points, DRAWS if many else 1)
@@ -255,25 +262,29 @@ class _Predictor:
                 found[1:] = np.where(np.isnan(found[1:]), np.nan, self._observation_ends(chunk))
         return tuple(found)
 
-    def random(self, chunk: _Chunk, mean: np.ndarray) -> np.ndarray:
+    def random(self, chunk: _Chunk, mean: np.ndarray, lower: np.ndarray) -> np.ndarray:
+        """Draws; NaN for an observation that has no `mean`, and for a mean that has no bounds."""
         draws = self.draws(chunk, self.wanted)
-        if self.observation:
-            found = chunk.outcomes.random(draws, self.wanted, self.generator)
-            mean = mean[..., 0] if self.classes else mean
-        else:
-            found = self.means(chunk, draws, self.wanted)
-        return np.where(np.isnan(mean), np.nan, found)
+        if not self.observation:
+            return np.where(np.isnan(lower), np.nan, self.means(chunk, draws, self.wanted))
+        found = chunk.outcomes.random(draws, self.wanted, self.generator)
+        return np.where(np.isnan(mean[..., 0] if self.classes else mean), np.nan, found)
 
     def _known(self, undetermined: np.ndarray, *parts: np.ndarray) -> np.ndarray:
         self.undetermined += int(undetermined.reshape(len(undetermined), -1).any(axis=1).sum())
         return np.where(undetermined, np.nan, np.stack(parts))
+
+    def _reach(self, found: Linearized, noise: Any = 0.0) -> np.ndarray:
+        """Half the width of the interval."""
+        by_rows, by_groups = self.multiples
+        return np.hypot(by_rows * np.hypot(found.error, noise), by_groups * found.between)
 
     def _normal_observation(self, chunk: _Chunk) -> np.ndarray:
         mean = self.near.linearize(chunk.outcomes.mean, chunk.newcomers)
         one_sd_up = chunk.outcomes.quantiles(
             self.near.at_centre(chunk.newcomers), special.ndtr(np.ones(1))
         )
-        reach = self.multiple * np.hypot(mean.error, one_sd_up[0] - mean.value)
+        reach = self._reach(mean, one_sd_up[0] - mean.value)
         return self._known(mean.undetermined, mean.value, mean.value - reach, mean.value + reach)
 
     def _around_estimate(self, chunk: _Chunk) -> np.ndarray:
@@ -297,7 +308,7 @@ class _Predictor:
             return compute(link, [means / np.maximum(trials, 1)]) if link else means
 
         found = self.near.linearize(linked, chunk.newcomers)
-        ends = found.value + np.multiply.outer([-1, 1], self.multiple * found.error)
+        ends = found.value + np.multiply.outer([-1, 1], self._reach(found))
         ends = trials * compute(inverse, [ends]) if inverse else ends
         mean = self.means(chunk, self.near.at_centre(chunk.newcomers), 1)[0]
         # A probability that rounds to 0 or 1 has no logit to take the slope of.

@@ -133,7 +133,7 @@ def _point(answer: PointEstimate) -> dict[str, Any]:
 
 def _posterior(answer: Posterior) -> dict[str, Any]:
     sample, chains = answer.sample, answer.sample.chains
-    record = {
+    record: dict[str, Any] = {
         "table": _table(answer.table),
         "sampler": sample.sampler,
         "findings": [asdict(finding) for finding in sample.findings],

@@ -69,7 +69,8 @@ def _fixed(bound: Bound, values: dict[str, Any]) -> dict[str, np.ndarray]:
     point = locate(rows, values, "values", inside=False)
     declared, missing = density.prior.declared(point.x, point.choice), set(point.missing)
     direct = {row for parameter in bound.parameters for row in parameter.rows}
-    given, lacking = set(), set()
+    given: set[str] = set()
+    lacking: set[str] = set()
     for quantity in rows.quantities:
         if quantity.kind != "named" and not missing.isdisjoint(quantity.rows):
             lacking |= quantity.value.unknowns

@@ -23,7 +23,12 @@ if TYPE_CHECKING:
     from bayesfit.api import Model
 
 # Responses such as `log(y)`, and how to get the column back.
-_UNDONE = {"log": np.exp, "log1p": np.expm1, "log10": lambda x: 10**x, "log2": np.exp2}
+_UNDONE: dict[str, Any] = {
+    "log": np.exp,
+    "log1p": np.expm1,
+    "log10": lambda x: 10**x,
+    "log2": np.exp2,
+}
 
 
 def as_columns(model: "Model", bound: Bound, line: Observed, drawn: np.ndarray) -> dict[str, Any]:
@@ -77,7 +82,9 @@ def simulated_frame(bound: Bound, responses: dict[str, Any], count: int) -> pd.D
     rows, factors = bound.scope.rows, factor_names(bound.spec)
     length = len(bound.observed[0].data)
     every = np.tile(np.arange(length), count)
-    if uneven := [name for name, kept in rows.kept.items() if len(kept) != length]:
+    uneven = [line.name for line in bound.observed if len(line.data) != length]
+    uneven += [n for n, kept in rows.kept.items() if len(kept) != length and n not in responses]
+    if uneven:
         raise DataError(
             f"simulate: {listing(uneven)} and `{bound.observed[0].name}` differ in length, so they "
             "make no data frame; simulate each line as a model of its own"

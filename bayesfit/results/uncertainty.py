@@ -70,12 +70,13 @@ def with_new_groups(draws: Draws, count: int, newcomers: Collection[Newcomer], s
 
 @dataclass(frozen=True, eq=False)
 class Linearized:
-    """A function at the estimate, and its standard error. It is `undetermined` where it moves in a
-    direction that the data says nothing about.
+    """A function at the estimate, its standard error, and its spread between new groups. It is
+    `undetermined` where it moves in a direction that the data says nothing about.
     """
 
     value: np.ndarray
     error: np.ndarray
+    between: np.ndarray
     undetermined: np.ndarray
 
 
@@ -97,13 +98,21 @@ class Neighbourhood:
     def at_centre(self, newcomers: Collection[Newcomer] = ()) -> Draws:
         return {**self.centre, **_typical(newcomers)}
 
-    def multiple(self, level: float, small_samples: bool) -> float:
-        """The half width of an interval, in standard errors."""
-        rows, mode = self.answer.problem.rows, self.mode
+    def multiples(self, level: float, small_samples: bool) -> tuple[float, float]:
+        """The half width of an interval in standard errors: of a part that the rows determine,
+        and of a new group's effect, which only the groups do.
+        """
+        rows, mode, tail = self.answer.problem.rows, self.mode, (1 + level) / 2
+        normal = float(special.ndtri(tail))
         if not small_samples or mode.basis is None or not rows.names:
-            return float(special.ndtri((1 + level) / 2))
+            return normal, normal
         objective = make_objective(self.density, self.answer.method, mode.choice)
-        return float(find_reach(objective, rows, mode, read(rows, mode), level).multiples.min())
+        reach = find_reach(objective, rows, mode, read(rows, mode), level)
+        if not self.density.effects:
+            return float(reach.multiples.min()), normal
+        freedom = min(reach.freedom, 1e12)
+        by_rows = special.stdtrit(freedom, tail) * np.sqrt(max(reach.count / freedom, 1))
+        return float(by_rows), float(reach.multiples.max())
 
     def rivals(self, level: float, newcomers: Collection[Newcomer]) -> tuple[Draws, int]:
         """The estimate with each of the discrete candidates that the data does not rule out."""
@@ -191,18 +200,18 @@ class Neighbourhood:
         centre, inside = values[:2]
         ahead, behind = np.split(values[2:], 2)
         squares = np.square((ahead - behind).T / (2 * steps)).T
-        variance = squares[kinds == "regular"].sum(axis=0)
+        error, between = np.sqrt(squares[kinds == "regular"].sum(axis=0)), np.zeros(centre.shape)
         for newcomer in newcomers:
             moved = np.multiply.outer([_STEP, -_STEP], np.ones(newcomer.parameter.shape))
             ends = function({**self.at_centre(newcomers), newcomer.parameter.name: moved}, 2)
-            variance = variance + np.square((ends[0] - ends[1]) / (2 * _STEP))
-        error = np.sqrt(variance)
+            between = np.hypot(between, (ends[0] - ends[1]) / (2 * _STEP))
         noise = np.square(1e-3 * error + 1e-9 * np.abs(centre))
         irregular = (squares[kinds == "irregular"] > noise).any(axis=0)
         irregular |= (np.square(inside - centre) > 1e10 * noise) | np.isinf(centre)
         return Linearized(
             centre,
             np.where(irregular | (self.mode.basis is None), np.nan, error),
+            between,
             (squares[kinds == "undetermined"] > noise).any(axis=0),
         )
 
