@@ -4,7 +4,8 @@ import argparse
 import io
 import os
 import sys
-from collections.abc import Sequence
+import warnings
+from collections.abc import Mapping, Sequence
 from typing import NoReturn
 
 from bayesfit import __version__
@@ -83,14 +84,14 @@ def _fit_options(parser: argparse.ArgumentParser) -> None:
     )
 
 
-def _parser() -> argparse.ArgumentParser:
+def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentParser]]:
     parser = _Parser(
         prog="bayesfit",
         description="Declare a model once; get the MLE, the MAP and the posterior side by side.",
         epilog="To begin: bayesfit examples height && bayesfit fit height.toml",
     )
     parser.add_argument("--version", action="version", version=f"bayesfit {__version__}")
-    commands = parser.add_subparsers(dest="command", metavar="COMMAND", title="commands")
+    commands = parser.add_subparsers(metavar="COMMAND", title="commands")
 
     def command(name: str, purpose: str, of_fit: bool = False) -> argparse.ArgumentParser:
         added = commands.add_parser(name, help=purpose, description=purpose, allow_abbrev=False)
@@ -144,34 +145,45 @@ def _parser() -> argparse.ArgumentParser:
     simulate.add_argument("--draws", type=int, default=1, help="how many data sets")
     simulate.add_argument("--seed", type=int, help="repeats the draws")
     _csv_options(simulate)
-    return parser
+    return parser, commands.choices
 
 
-def _run(arguments: Sequence[str] | None) -> None:
-    parser = _parser()
-    options = parser.parse_args(arguments)
-    if options.command is None:
+def _run(arguments: Sequence[str]) -> None:
+    parser, by_command = _parsers()
+    if not arguments or arguments[0] not in by_command:
+        parser.parse_args(arguments)
         parser.print_help()
         return
+    # The main parser would refuse a DATA that comes after an option.
+    options = by_command[arguments[0]].parse_intermixed_args(arguments[1:])
     from bayesfit import commands
 
-    getattr(commands, options.command)(options)
+    with warnings.catch_warnings():
+        warnings.showwarning = lambda message, *_, **__: _say(f"warning: {message}")
+        getattr(commands, arguments[0])(options)
+
+
+def _say(message: object) -> None:
+    print(f"bayesfit: {printable_lines(message)}", file=sys.stderr)
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
     if isinstance(sys.stdout, io.TextIOWrapper):
         sys.stdout.reconfigure(errors="backslashreplace")
     try:
-        _run(arguments)
+        _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()
     except BayesfitError as error:
-        print(f"bayesfit: {printable_lines(error)}", file=sys.stderr)
+        _say(error)
         return _BAD_INPUT
     except KeyboardInterrupt:
-        print("bayesfit: interrupted", file=sys.stderr)
+        _say("interrupted")
         return _INTERRUPTED
     except BrokenPipeError:
         # Python flushes again as it exits, which would complain.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return _CLOSED_PIPE
+    except OSError as error:  # such as a full disk behind standard output
+        _say(error)
+        return _BAD_INPUT
     return 0

@@ -3,6 +3,7 @@
 import gc
 import json
 import sys
+import warnings
 from argparse import Namespace
 from collections.abc import Iterable
 from pathlib import Path
@@ -160,10 +161,21 @@ def report(options: Namespace) -> None:
     _open(options.fit, options.output).report(options.output)
 
 
+def _method(result: "Fit", options: Namespace) -> str:
+    """A CSV file has no place for what is wrong with the answer, so standard error says it."""
+    from bayesfit.inference.findings import ALARMS
+
+    method = options.method or result.methods[0]
+    for finding in result.findings:
+        if finding.method == method and finding.code in ALARMS:
+            warnings.warn(str(finding), stacklevel=1)
+    return method
+
+
 def predict(options: Namespace) -> None:
     result = _open(options.fit, options.output, options.new)
     settings = _given(options, "interval", "level", "draws", "response")
-    frame = result.predict(options.new, options.method or result.methods[0], **settings)
+    frame = result.predict(options.new, _method(result, options), **settings)
     _write_frame(frame, options.json, options.output)
 
 
@@ -172,7 +184,7 @@ def classify(options: Namespace) -> None:
     frame = result.classify(
         options.new,
         options.column,
-        method=options.method or result.methods[0],
+        method=_method(result, options),
         shares="equal" if options.equal_shares else None,
     )
     _write_frame(frame, options.json, options.output)

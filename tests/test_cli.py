@@ -65,7 +65,7 @@ def test_options_reach_the_fit(run):
 
 
 def test_by_gives_one_csv_table(run):
-    text = run("fit", "height ~ 1", "galton.csv", "--by", "sex", "--methods", "mle")
+    text = run("fit", "height ~ 1", "--by", "sex", "galton.csv", "--methods", "mle")
     table = pd.read_csv(io.StringIO(text))
     means = table[table["parameter"] == "Intercept"].set_index("sex")["mle"]
     assert means.to_dict() == pytest.approx(GALTON.groupby("sex")["height"].mean().to_dict())
@@ -96,6 +96,13 @@ def test_predict_and_classify_write_csv(run, saved):
     densities = stats.norm.pdf(66, groups.mean(), groups.std(ddof=0))
     table = pd.read_csv(io.StringIO(run("classify", saved, "new.csv", "sex", "--equal-shares")))
     assert table["F"][0] == pytest.approx(densities[0] / densities.sum(), rel=1e-5)
+
+
+def test_predictions_from_a_doubtful_answer_come_with_a_warning(run, capsys):
+    Path("apart.csv").write_text("x,y\n1,0\n2,0\n3,1\n4,1\n")
+    run("fit", "y ~ x", "apart.csv", "--family", "bernoulli", "--methods", "mle", "--save", "a.nc")
+    assert main(["predict", "a.nc", "apart.csv"]) == 0
+    assert "bayesfit: warning: infinite" in capsys.readouterr().err
 
 
 def test_sensitivity_and_compare_print_tables(run, saved):

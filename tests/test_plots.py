@@ -89,6 +89,14 @@ def test_the_comparison_draws_the_conjugate_curves(coin):
     assert figure._repr_png_().startswith(b"\x89PNG")
 
 
+def test_without_draws_the_posterior_is_profiled():
+    figure = bf.fit(MODELS / "four_flips.toml", methods="map").plot()
+    p, height = drawn(figure, "posterior, profiled")
+    assert height == pytest.approx(
+        stats.beta.pdf(p, 8, 6) / stats.beta.pdf(7 / 12, 8, 6), abs=0.005
+    )
+
+
 def test_a_choice_is_drawn_as_bars():
     bars = bf.fit(MODELS / "bag_of_coins.toml").plot().axes[0].containers
     found = {group.get_label(): list(group.datavalues) for group in bars}

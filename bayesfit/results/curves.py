@@ -24,21 +24,22 @@ _POINTS = 300
 _PRIOR_DRAWS = 4000
 
 
-def signed_roots(fit: "Fit", row: str) -> pd.Series | None:
-    """The root of twice the profile log-likelihood's fall, negative below the MLE.
+def signed_roots(fit: "Fit", row: str, method: str = "mle") -> pd.Series | None:
+    """The root of twice the profile's fall, negative below the estimate.
 
     It is nearly straight, so a few profiled points interpolate well.
     """
-    if "mle" not in fit.answers or is_doubtful(fit, "mle"):
+    if method not in fit.answers or is_doubtful(fit, method):
         return None
-    estimate = fit.mle.table["estimate"][row]
-    if np.isnan(estimate) or fit.mle.mode.basis is None:
+    point = fit.mle if method == "mle" else fit.map
+    estimate = point.table["estimate"][row]
+    if np.isnan(estimate) or point.mode.basis is None:
         return None
-    heights = fit.mle.profile_curve(row, _PROFILED).groupby(level=0).max()
+    heights = point.profile_curve(row, _PROFILED).groupby(level=0).max()
     if len(heights) < 3:
         return None
     values = heights.index.to_numpy()
-    roots = np.sign(values - estimate) * np.sqrt(2 * np.maximum(fit.mle.loglik - heights, 0))
+    roots = np.sign(values - estimate) * np.sqrt(2 * np.maximum(point.mode.value - heights, 0))
     grid = np.interp(np.linspace(0, len(values) - 1, _POINTS), np.arange(len(values)), values)
     return pd.Series(PchipInterpolator(values, roots)(grid), index=grid)
 
@@ -62,8 +63,8 @@ class Curves:
 
     fit: "Fit"
 
-    def likelihood(self, row: str) -> pd.Series | None:
-        roots = signed_roots(self.fit, row)
+    def profile(self, row: str, method: str) -> pd.Series | None:
+        roots = signed_roots(self.fit, row, method)
         return None if roots is None else np.exp(-(roots**2) / 2)
 
     def posterior(self, row: str) -> pd.Series | None:

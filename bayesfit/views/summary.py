@@ -166,8 +166,11 @@ def facts(fit: "Fit") -> Iterator[str]:
         ways["posterior"] = "equal tails"
     users: dict[str, list[str]] = {}
     for method, way in ways.items():
-        users.setdefault(way, []).append("Posterior" if method == "posterior" else method.upper())
-    listed = [f"{' and '.join(names)}: {way}." for way, names in users.items() if way != "none"]
+        if not way.startswith("none"):
+            users.setdefault(way, []).append(
+                "Posterior" if method == "posterior" else method.upper()
+            )
+    listed = [f"{' and '.join(names)}: {way}." for way, names in users.items()]
     if listed and (fit.problem.density.size or fit.problem.density.effects):
         yield f"Brackets hold {percent(fit.level)} intervals. {' '.join(listed)}"
     if "mle" in fit.answers and isfinite((mle := fit.mle).loglik):

@@ -107,7 +107,7 @@ KINDS = {
         chains.pairs,
         "Pairs",
         "A narrow cloud means that the data fixes a combination better than either parameter. "
-        "Divergent draws, if any, are red.",
+        "Divergent draws, if any, are orange.",
         _DRAWS,
     ),
     "energy": Kind(

@@ -63,8 +63,7 @@ def _window(curves: list[pd.Series], answers: dict[str, pd.Series], prior: pd.Se
     if len(curves) == 2:  # a likelihood may never fall
         low, high = points[2:]
         points = list(np.clip(points, low - (high - low), high + (high - low)))
-    is_covered = curves and "posterior" in answers
-    columns = ["estimate"] if is_covered else ["estimate", "lower", "upper"]
+    columns = ["estimate"] if curves else ["estimate", "lower", "upper"]
     points += [value for answer in answers.values() for value in answer[columns]]
     bulk = list(prior.quantile([0.03, 0.97]))
     finite = [p for p in points if np.isfinite(p)] or [p for p in bulk if np.isfinite(p)] or [0.0]
@@ -75,7 +74,9 @@ def _window(curves: list[pd.Series], answers: dict[str, pd.Series], prior: pd.Se
 
 
 def _densities(axes: Axes, curves: Curves, row: str, answers: dict[str, pd.Series]) -> None:
-    likelihood, posterior = curves.likelihood(row), curves.posterior(row)
+    likelihood, posterior = curves.profile(row, "mle"), curves.posterior(row)
+    if is_profiled := "posterior" not in answers:
+        posterior = curves.profile(row, "map")
     drawn = [curve for curve in (likelihood, posterior) if curve is not None and curve.max() > 0.01]
     grid = _window(drawn, answers, curves.prior_draws[row])
     if (prior := curves.prior(row, grid)) is not None:
@@ -88,7 +89,9 @@ def _densities(axes: Axes, curves: Curves, row: str, answers: dict[str, pd.Serie
             likelihood.index, likelihood, "--", color=COLOURS["mle"], label="likelihood", zorder=3
         )
     colour = COLOURS["posterior"]
-    if posterior is not None:
+    if posterior is not None and is_profiled:
+        axes.plot(posterior.index, posterior, color=COLOURS["map"], label="posterior, profiled")
+    elif posterior is not None:
         axes.plot(posterior.index, posterior, color=colour, label="posterior")
         axes.fill_between(posterior.index, posterior, color=colour, alpha=0.14, linewidth=0)
     elif has_draws(curves.fit):  # a function of discrete parameters has a few values
@@ -191,6 +194,8 @@ def convergence(fit: "Fit", *names: str) -> Figure:
     rows = chosen_rows(fit, names, 6, effects=False)
     table = growth(fit, rows)
     absent = ~table["status"].isin(["ok", "boundary"])
+    if absent.all():
+        raise NotComputedError("there are no estimates to follow; read the fit's findings")
     table.loc[absent, ["estimate", "lower", "upper"]] = np.nan
     figure, every = panels(len(rows))
     for axes, row in zip(every, rows, strict=True):
@@ -209,8 +214,9 @@ def convergence(fit: "Fit", *names: str) -> Figure:
         name = f"{METHOD_NAMES[method]} {percent(fit.level)} interval"
         ends = band["rows"], band["lower"], band["upper"]
         axes.fill_between(*ends, color=COLOURS[method], alpha=0.14, linewidth=0, label=name)
-        axes.set(title=label(row), xscale="log", xlabel="rows used")
         counts = np.unique(table["rows"])
+        axes.set(xlim=(counts[0] / 1.15, counts[-1] * 1.15), xscale="log")
+        axes.set(title=label(row), xlabel="rows used")
         axes.set_xticks(counts[:: -1 if len(counts) < 5 else -2])
         axes.xaxis.set(
             major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter()
