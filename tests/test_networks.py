@@ -128,6 +128,17 @@ class TestLargeSearch:
         assert "unbounded" in findings(fit)
         assert fit.mle.table.estimate.isna().all()
 
+    def test_group_effects_keep_their_spread(self, monkeypatch):
+        X, _ = outcomes(600)
+        generator, site = np.random.default_rng(1), np.arange(600) % 20
+        y = X[:, 0] + generator.normal(size=20)[site] + generator.normal(size=600)
+        data = pd.DataFrame(X + 3).add_prefix("x").assign(y=y, site=site)
+        formula = f"y ~ {' + '.join(data.columns[:40])} + (1 | site)"
+        first_order = bf.fit(formula, data, methods=("mle", "map")).compare()[["mle", "map"]]
+        monkeypatch.undo()
+        by_newton = bf.fit(formula, data, methods=("mle", "map")).compare()[["mle", "map"]]
+        assert first_order.to_numpy() == approx(by_newton.to_numpy(), abs=1e-4)
+
     def test_a_search_that_is_cut_short_says_so(self, monkeypatch):
         monkeypatch.setattr(large, "_ROUNDS", (2,))
         X, y = outcomes(600)

@@ -3,7 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from html import escape
-from math import prod
+
+import numpy as np
 
 from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Text, quote_text
 
@@ -183,7 +184,8 @@ class Strength:
         return Strength(self.factor * other.factor, tuple(p for p in powers.items() if p[1]))
 
     def __pow__(self, exponent: int) -> "Strength":
-        factor = prod([self.factor if exponent > 0 else 1 / self.factor] * abs(exponent), start=1.0)
+        with np.errstate(all="ignore"):
+            factor = float(np.float64(self.factor) ** exponent)
         return Strength(factor, tuple((base, k * exponent) for base, k in self.powers))
 
     def of(self, *terms: Math) -> Math:

@@ -105,11 +105,13 @@ def _examined(climber: "_Climber") -> Mode:
     axes, generator = climber.preconditioner.axes(mode.x), np.random.default_rng(0)
     pushes = np.array([axes.move(step) for step in generator.normal(size=(16, len(mode.x)))])
     errors = np.sqrt((pushes**2).mean(axis=0))
-    again = climber.climb(mode.x + 0.1 * pushes[0], _EXACT)
+    again = climber.climb(mode.x + pushes[0], _EXACT)
     drift, late = again.x - mode.x, mode.x - rough.x
-    loose = (np.abs(drift) > 2e-4 * errors) & ~climber.objective.bounded
-    if again.status != "found" or abs(again.value - mode.value) > 1e-3 or not loose.any():
+    kept = np.abs(drift) / errors * ~climber.objective.bounded
+    # A level direction keeps much of the push; a little is only the search's own error.
+    if again.status != "found" or abs(again.value - mode.value) > 1e-3 or kept.max() < 0.02:
         return mode
+    loose = kept > 2e-4
     runaway = np.where(loose & (np.abs(late) > 0.3 * errors), late, 0.0)
     level = np.where(loose, drift, 0.0)[:, None]
     return replace(mode, level=level, runaway=runaway if runaway.any() else None)
@@ -154,7 +156,10 @@ class _Climber:
             else:
                 x, value, left = _newton_step(objective, x, axes, self._kinks(x), enough)
             if left < enough:
-                return self._mode(x, value)
+                # A scale that has sunk to nothing has no slope left to show that it should rise.
+                if (scanned := scan_logs(objective, x)) is x:
+                    return self._mode(x, value)
+                x = scanned
         return replace(self._mode(x, value), status="not_converged")
 
     def _mode(self, x: np.ndarray, value: float) -> Mode:

@@ -176,7 +176,9 @@ class Preconditioner:
         )
         curvature = np.abs(np.nan_to_num((before - after) / step))
         curvature[self.kinked] = after[self.kinked] ** 2
-        return np.maximum(curvature, objective.bounded)
+        # No logarithm's first step is longer than 1.
+        steepness = np.maximum(np.abs(objective.gradient(x)[1]), 1)
+        return np.maximum(curvature, objective.bounded * steepness)
 
     def _probe(self, x: np.ndarray, curvatures: list[list[float]]) -> np.ndarray:
         """A random gradient whose covariance is the likelihood's curvature."""

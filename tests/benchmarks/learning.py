@@ -85,6 +85,8 @@ def large(problems):
         for tool in ("bayesfit", "scikit-learn", "scikit-learn, tight"):
             with ProcessPoolExecutor(1, get_context("spawn")) as pool:
                 results[tool] = pool.submit(measure, problem, tool).result()
+            if tool == "scikit-learn" and results[tool][0]["first CPU"] > 30:
+                break  # a tighter tolerance would take many minutes
         table = pd.DataFrame({tool: figures for tool, (figures, _) in results.items()}).T
         table["above the best"] = table.objective / table.objective.min() - 1
         table["nonzero"] = [kept.sum() for _, kept in results.values()]
