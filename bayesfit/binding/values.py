@@ -207,6 +207,12 @@ def apply(operation: str, *given: Value | float) -> Value:
         )
     if operation == "take":
         array = arrays[0][arrays[1].astype(int)]
+    elif operation == "list":
+        array = np.array(arrays)
+    elif operation == "columns":
+        array = np.moveaxis(
+            np.array([np.broadcast_to(a, layout["shape"][:-1]) for a in arrays]), 0, -1
+        )
     else:
         array = arrays[0] @ arrays[1] if operation == "@" else compute(operation, arrays)
     del layout["shape"]

@@ -152,9 +152,10 @@ def _expand(text: str, span: Span) -> tuple[Term, ...]:
         raise span.error("`|` and `~` are out of place here", "put a group term in brackets")
     if len(parsed) > limits.FORMULA_TERMS:
         raise _too_many_terms(span)
+    written = {token.text.strip("`"): token.span for token in reversed(list(tokenize(span)))}
     return tuple(
         tuple(
-            _factor(factor.expr, factor.eval_method.value, span)
+            _factor(factor.expr, factor.eval_method.value, span, written)
             for factor in term.factors
             if factor.expr != "1" or factor.eval_method.value != "literal"
         )
@@ -169,10 +170,9 @@ def _too_many_terms(span: Span) -> BayesfitError:
     )
 
 
-def _factor(text: str, method: str, formula: Span) -> Factor:
+def _factor(text: str, method: str, formula: Span, written: dict[str, Span]) -> Factor:
     if method == "lookup":
-        written = (token.span for token in tokenize(formula) if token.text.strip("`") == text)
-        return Factor(text, "", Name(next(written, formula), text))
+        return Factor(text, "", Name(written.get(text, formula), text))
     start = formula.text.find(text)
     span = formula.part(start, start + len(text)) if start >= 0 else whole(text, "in the formula")
     if method == "literal":

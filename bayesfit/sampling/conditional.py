@@ -36,6 +36,7 @@ class Conditionals:
         # With nothing but these predictors in the likelihood, its expansion never changes.
         constant = all(len(carriers(block)) == len(block.shapes) for block in effects.blocks)
         self._fixed = self._expansion(self._anchors) if constant else None
+        self._typical = np.random.default_rng(0).choice([-1.0, 1.0], effects.count)
         cells = sum(block.cells for block in effects.blocks) + effects.layout.cells
         self.batch = max(_BATCH_CELLS // cells, 1) if effects.layout.is_dense else 1
 
@@ -77,9 +78,17 @@ class Conditionals:
             yield place, self.given(c[place])
 
     def log_marginals(self, c: np.ndarray) -> np.ndarray:
+        """Exact for Normal effects. Otherwise an average over one typical draw and its mirror
+        image, which feels how the likelihood's curvature changes, as the mean alone would not.
+        """
         values = np.empty(len(c))
         for place, normal in self.each_batch(c):
-            values[place] = self.log_weight(normal, normal.mean)
+            if self.effects.is_gaussian:
+                values[place] = self.log_weight(normal, normal.mean)
+            else:
+                move = normal.factor.colour(np.broadcast_to(self._typical, normal.mean.shape))
+                pair = [self.log_weight(normal, normal.mean + side * move) for side in (1, -1)]
+                values[place] = np.mean(pair, axis=0)
         return values
 
     def draw(self, c: np.ndarray, noise: np.ndarray) -> np.ndarray:
