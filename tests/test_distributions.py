@@ -76,7 +76,13 @@ CALLS = {
     "Mixture([p, 1 - p], Poisson([s, t]))": COUNTS,
     "Dirichlet([s, t])": [[0.2, 0.8], [0.5, 0.5], [0.9, 0.1], [0.3, 0.7], [0.6, 0.4]],
     "Multinomial(4, softmax(columns(0, m * x)))": [[1, 3], [2, 2], [4, 0], [0, 4], [3, 1]],
-    "MvNormal(columns(m * x, 0), [[s + 1, p], [p, t + 1]])": [[0.2, 1], [5, 2], [9, 1], [3, 7], [6, 4]],
+    "MvNormal(columns(m * x, 0), [[s + 1, p], [p, t + 1]])": [
+        [0.2, 1],
+        [5, 2],
+        [9, 1],
+        [3, 7],
+        [6, 4],
+    ],
     "Truncated(Gamma(s, t * x), lower=0.1, upper=6)": POSITIVE,
     "Truncated(Poisson(s * x), lower=1)": [1, 2, 1, 5, 3],
     "Truncated(StudentT(t, m * x, s), lower=-2)": REAL,
@@ -106,7 +112,9 @@ def test_the_calls_cover_the_table():
 def test_every_distribution_of_pymc_is_in_the_table_or_refused_by_name():
     from pymc.distributions import continuous, discrete
 
-    names = [n for n in (*continuous.__all__, *discrete.__all__) if hasattr(getattr(pm, n, None), "dist")]
+    names = [
+        n for n in (*continuous.__all__, *discrete.__all__) if hasattr(getattr(pm, n, None), "dist")
+    ]
     assert set(names) <= set(DISTRIBUTIONS) | set(REFUSED)
     with pytest.raises(bf.SpecError, match="cannot fit `PolyaGamma`"):
         bf.Model("h ~ HalfNormal(1)\ny ~ PolyaGamma(h)")
@@ -116,7 +124,12 @@ def test_every_distribution_of_pymc_is_in_the_table_or_refused_by_name():
 def test_value_and_derivatives_match_pymc_without_loops(call, monkeypatch):
     def array_kernel_only(node, examples):
         kernel = kernels.array_kernel(node, examples)
-        constant = type(node.op).__name__ in ("ARange", "Eye", "Nonzero", "Tri")
+        constant = type(getattr(node.op, "core_op", node.op)).__name__ in (
+            "ARange",
+            "Eye",
+            "Nonzero",
+            "Tri",
+        )
         assert kernel or constant, f"{node.op} would run one point at a time"
         return kernel or kernels.kernel_for(node, examples)
 
@@ -139,7 +152,9 @@ def test_value_and_derivatives_match_pymc_without_loops(call, monkeypatch):
         assert value == approx(expected(x), rel=1e-7)
         slopes = [(expected(x + step) - expected(x - step)) / 2e-5 for step in steps]
         assert gradient == approx(slopes, rel=1e-5, abs=1e-6)
-        bends = [(objective.gradient(x + s)[1] - objective.gradient(x - s)[1]) / 2e-5 for s in steps]
+        bends = [
+            (objective.gradient(x + s)[1] - objective.gradient(x - s)[1]) / 2e-5 for s in steps
+        ]
         curvature = objective.curvature(x)
     inverse = np.linalg.inv(curvature.axes)
     assert -inverse.T @ curvature.matrix @ inverse == approx(np.array(bends), rel=1e-4, abs=1e-4)
@@ -149,8 +164,12 @@ def test_the_back_end_agrees_with_pytensors_default_one():
     text = "a ~ Normal(0, 1)\nk ~ Gamma(2, 1)\ny ~ NegativeBinomial(exp(a * x), k)"
     model, data = bf.Model(text), {"x": [0.5, 0.8, 1.0, 1.3, 0.6], "y": COUNTS}
     reference = model.to_pymc(data)
-    both = reference.compile_fn([reference.logp(), reference.dlogp()], point_fn=False)
-    value, gradient = Objective(Problem(model.bind(data)).density, "posterior").gradient(np.array([0.3, -0.2]))
+    both = reference.compile_fn(
+        [reference.logp(), reference.dlogp()], inputs=reference.value_vars, point_fn=False
+    )
+    value, gradient = Objective(Problem(model.bind(data)).density, "posterior").gradient(
+        np.array([0.3, -0.2])
+    )
     assert (value, *gradient) == approx(np.hstack(both(np.array(0.3), np.array(-0.2))))
 
 
@@ -174,7 +193,11 @@ SCIPY = {
 def test_the_mle_is_scipys(call):
     make, truth = SCIPY[call], (3.0, 1.5)
     frozen, generator = make(*truth), np.random.default_rng(2)
-    y = frozen.rvs(200, random_state=generator) if hasattr(frozen, "rvs") else frozen.sample(200, rng=generator)
+    y = (
+        frozen.rvs(200, random_state=generator)
+        if hasattr(frozen, "rvs")
+        else frozen.sample(200, rng=generator)
+    )
     log_density = "logpmf" if "Binomial" in call else "logpdf"
     found = optimize.minimize(
         lambda v: -getattr(make(*v), log_density)(y).sum(),

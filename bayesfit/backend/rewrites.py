@@ -8,7 +8,6 @@ import pytensor.tensor as pt
 from pymc.pytensorf import rewrite_pregrad
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
-from pytensor.graph.replace import clone_replace
 from pytensor.graph.traversal import toposort
 from pytensor.tensor.elemwise import DimShuffle, Elemwise
 from scipy import special
@@ -52,8 +51,7 @@ def _kind(variable: Any) -> str:
 def _inline(node: Any) -> Any:
     """Opens the wrappers around PyMC's parts, so that later rules see inside."""
     if isinstance(node.op, OpFromGraph) and not type(node.op).__module__.endswith(".special"):
-        inner = dict(zip(node.op.inner_inputs, node.inputs, strict=True))
-        return _rebuild(clone_replace(node.op.inner_outputs, inner, rebuild_strict=False), _inline)
+        return _rebuild(node.op.fgraph.bind(node.inputs), _inline)
     if _kind(node.outputs[0]) == "Log1mexp":
         return _complement(node.inputs[0])
     return None

@@ -14,6 +14,7 @@ LINKS = {
 }
 _BINARY = ("logit", "probit", "cloglog")
 _SHAPE = (("alpha", "LogNormal(0, 3)"),)
+_POWER = (("alpha", "LogNormal(0.5, 1.25)"),)  # a smaller power would overflow
 _INFLATION = (("psi", "Beta(1, 1)"),)
 _NOISE = (("sigma", "HalfNormal({noise})"),)
 
@@ -55,7 +56,7 @@ _ROWS = (
     ),
     Family("gamma", "Gamma({alpha}, {alpha} / {mean})", ("log",), _SHAPE, censorable=True),
     Family("exponential", "Exponential(scale={mean})", ("log",), censorable=True),
-    Family("weibull", "Weibull({alpha}, {mean})", ("log",), _SHAPE, censorable=True),
+    Family("weibull", "Weibull({alpha}, {mean})", ("log",), _POWER, censorable=True),
     Family("beta", "Beta(mu={mean}, nu={nu})", _BINARY, (("nu", "LogNormal(2, 3)"),)),
     Family("categorical", "Categorical(logit_p={eta})", ("softmax",), response="labels"),
     Family(

@@ -135,14 +135,20 @@ class Posterior:
         places = dict(coords)
         with np.errstate(all="ignore"):
             arrays = rows.arrays(*chains.flat())
+        for quantity in rows.quantities:
+            axes = {} if quantity.names else dimensions(quantity.name, quantity.value)
+            coords |= {axis: np.array(labels) for axis, labels in axes.items()}
+
+        def free(name: str) -> str:
+            return variable_name(name) + "_" * (variable_name(name) in coords)
+
         for quantity, array in zip(rows.quantities, arrays, strict=True):
             array = np.array(array).reshape(*shape, *quantity.value.shape)
             for position, name in enumerate(quantity.names):
-                variables[_not_a_dimension(name)] = (sampled, array[..., position])
+                variables[free(name)] = (sampled, array[..., position])
             if not quantity.names:
                 axes = dimensions(quantity.name, quantity.value)
-                coords |= {axis: np.array(labels) for axis, labels in axes.items()}
-                variables[_not_a_dimension(quantity.name)] = ((*sampled, *axes), array)
+                variables[free(quantity.name)] = ((*sampled, *axes), array)
         stats = {name: (sampled, v) for name, v in chains.stats.items() if v.shape == shape}
         observed = {
             variable_name(line.name): (
@@ -162,7 +168,3 @@ class Posterior:
             "observed_data": Dataset(observed),
         }
         return DataTree.from_dict(groups)
-
-
-def _not_a_dimension(name: str) -> str:
-    return variable_name(name) + "_" * (name in ("chain", "draw"))
