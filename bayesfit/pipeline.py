@@ -93,10 +93,8 @@ class _Solver:
         found = self.estimates[target]
         if target == method:
             return found
-        renamed = [
-            replace(f, method=method, message=f"With flat priors the MAP is the MLE. {f.message}")
-            for f in found.findings
-        ]
+        message = "With flat priors the MAP is the MLE, and shares its finding. Give proper priors."
+        renamed = [replace(f, method=method, message=message) for f in found.findings]
         return replace(found, findings=tuple(renamed))
 
     def posterior(self, settings: Settings) -> Sample:

@@ -93,7 +93,9 @@ def test_laplaces_method_for_counts():
 
 @pytest.mark.filterwarnings("ignore")
 def test_the_mle_and_the_conditional_estimates_match_statsmodels():
-    expected = smf.mixedlm("y ~ x", D, groups="g", re_formula="~x").fit(reml=False)
+    expected = smf.mixedlm("y ~ x", D, groups="g", re_formula="~x").fit(
+        reml=False, method="nm", maxiter=2000, xtol=1e-7, ftol=1e-10
+    )
     mle = bf.fit("y ~ x + (x | g)", D, methods="mle").mle
     assert mle.loglik == approx(expected.llf, abs=1e-4)
     own = mle.effects.loc[["Intercept|g[7]", "x|g[7]"]]

@@ -96,7 +96,7 @@ def test_the_table_is_arvizs_summary_of_the_idata():
 def test_the_pymc_model_is_an_ordinary_one():
     spec = "m ~ Normal(0, 5)\nt ~ HalfNormal(1)\na[g] ~ Normal(m, t)\ny ~ Normal(a[g], 1)"
     model = bf.Model(spec).to_pymc(LINE)
-    assert "HalfNormal" in pm.model_to_graphviz(model).source
+    assert "t -> a" in pm.model_to_graphviz(model).source
     idata = pm.sample(
         20, tune=20, chains=1, model=model, nuts_sampler="pymc", progressbar=False, random_seed=1,
         compute_convergence_checks=False, compile_kwargs={"mode": "FAST_COMPILE"},

@@ -233,6 +233,14 @@ def _diagonal(op: Any, examples: Examples) -> Kernel:
     return lambda x: x.diagonal(op.offset, op.axis1 % ndim - ndim, op.axis2 % ndim - ndim)
 
 
+@_builds("AllocDiag")
+def _alloc_diagonal(op: Any, examples: Examples) -> Kernel | None:
+    if (op.offset, op.axis1, op.axis2) != (0, 0, 1):
+        return None
+    diagonal = np.eye(examples[0].shape[-1], dtype=bool)
+    return lambda x: np.where(diagonal, x[..., None], 0.0)
+
+
 @_builds("CheckParameterValue")
 def _check_parameters(op: Any, examples: Examples) -> Kernel:
     index = (..., *(None,) * examples[0].ndim)
@@ -290,4 +298,4 @@ def _solve_triangular(op: Any, examples: Examples) -> Kernel | None:
     return solve
 
 
-_BLOCKWISE = ("Dot", "Cholesky", "MatrixInverse", "SolveTriangular")
+_BLOCKWISE = ("AllocDiag", "Dot", "Cholesky", "MatrixInverse", "SolveTriangular")

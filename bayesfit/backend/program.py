@@ -12,6 +12,7 @@ import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
+from pytensor.tensor import expand_dims
 from pytensor.tensor.elemwise import Elemwise
 
 from bayesfit.backend.elementwise import Kernel, array_form
@@ -28,6 +29,18 @@ def _widened(array: Any) -> Any:
     if array.dtype.kind == "f":
         return array.astype(np.float64, copy=False)
     return array.astype(np.int64, copy=False) if array.dtype.kind in "iu" else array
+
+
+def _unbatched(node: Any) -> tuple[list[Any], list[Any]] | None:
+    """A composite operation applied to a batch of one, as a plain graph: its inputs and outputs."""
+    if not isinstance(getattr(node.op, "core_op", None), OpFromGraph):
+        return None
+    axes = tuple(range(node.op.batch_ndim(node)))
+    if not all(variable.type.broadcastable[axis] for variable in node.inputs for axis in axes):
+        return None
+    inputs = [variable.type() for variable in node.inputs]
+    outputs = node.op.core_op(*(variable.squeeze(axes) for variable in inputs), return_list=True)
+    return inputs, [expand_dims(output, axes) for output in outputs]
 
 
 class Program:
@@ -65,6 +78,8 @@ class Program:
             elif isinstance(node.op, OpFromGraph):
                 inner = dict(zip(node.op.inner_inputs, inputs, strict=True))
                 made = self._add(inner, node.op.inner_outputs)
+            elif opened := _unbatched(node):
+                made = self._add(dict(zip(opened[0], inputs, strict=True)), opened[1])
             elif (node.op, inputs) in self._seen:
                 made = self._seen[node.op, inputs]
             else:

@@ -12,6 +12,7 @@ from bayesfit.compiler.split import LinearForm
 
 _DENSE_FROM_SHARE = 0.25
 _WORST_CONDITION = 1e6
+_MOST_COPIED_CELLS = 30_000_000
 
 
 @dataclass(frozen=True, eq=False)
@@ -81,7 +82,9 @@ class Predictor:
 
     def conditioned(self) -> "Predictor":
         length, width = self.dense.shape
-        if not 1 < width <= 1000 or is_well_conditioned(self.dense[:: 1 + length // 2000]):
+        if not 1 < width <= 1000 or length * width > _MOST_COPIED_CELLS:
+            return self
+        if is_well_conditioned(self.dense[:: 1 + length // 2000]):
             return self
         dense, mixer = np.linalg.qr(self.dense)
         return replace(self, dense=np.asfortranarray(dense), mixer=mixer)

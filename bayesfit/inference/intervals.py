@@ -93,12 +93,15 @@ def intervals(
             method = f"{method}, or else profile likelihood" if is_exact else "profile likelihood"
         elif wanted.any() and is_exact:
             method += ", or else Wald"
-    if profiled.any() and _work(objective, profiled) < 5 * _WITH_FEW_ROWS:
+    # Beside an infinite estimate, each step of a profile needs a Hessian.
+    dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 50
+    if profiled.any() and _work(objective, profiled) * dearer < 3 * _WITH_FEW_ROWS:
         profiler = Profiler(smooth_near(objective, mode), rows, mode, reading)
         for row in np.flatnonzero(profiled):
             ends[:, row] = [profiler.end(row, side, reach.roots[row]) for side in (-1, 1)]
         method += "; profile at a limit" if "profile" not in method else ""
     if density.prior.discrete:
+        method = method if density.size else "the candidates that a likelihood-ratio test keeps"
         _cover_rivals(rows, found, reading, reach, ends)
     return np.where(np.isnan(reading.estimates), np.nan, ends), method
 

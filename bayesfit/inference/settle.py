@@ -15,6 +15,7 @@ from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.shape import is_quadratic, is_regular, reaches, secant_basis
 
+_MOST_PROBED = 12
 _UNCERTAIN_LOG = 4.0  # a logarithm with a larger standard error may be on its way to an edge
 
 
@@ -152,8 +153,10 @@ def _classify(
             failing = directions[:, ~passes & (lengths > 1e-6 * lengths[0])]
         if not failing.size:
             break
+        failing[np.abs(failing) < 1e-12 * np.abs(failing).max(axis=0)] = 0.0
         odd = np.linalg.qr(np.hstack([odd, failing / np.abs(failing).max(axis=0)]))[0]
         frame = whiten(objective, top.x, np.hstack([pinned, odd / scales]))
+    odd[pinned.any(axis=1)] = 0.0
     held = np.hstack([pinned, odd / scales])
     remaining = float(np.sum((objective.gradient(top.x)[1] @ frame.basis) ** 2))
 
@@ -172,10 +175,10 @@ def _classify(
         if profile(heading) > -slack and min(profile(-k * heading) for k in (1, 2, 4)) < -1e-3:
             runaway, reopened = heading, _short_of_the_limit(objective, top, 4 * heading)
             break
-    changes = np.array(
-        [[profile(side * 0.5 * d) for side in (1, -1)] for d in (scales * odd).T]
-    ).reshape(-1, 2)
-    is_level = (changes.max(axis=1) > -slack) | (runaway is not None)
+    changes = np.zeros((odd.shape[1], 2))
+    for i, direction in enumerate((scales * odd).T[:_MOST_PROBED] if runaway is None else ()):
+        changes[i] = profile(direction / 2), profile(-direction / 2)
+    is_level = changes.max(axis=1) > -slack
     # A smooth objective may be flatter than quadratic one way; in several, the fault is numerical.
     settled = remaining < 1e-5 and changes.max(initial=0) < 1e-3 and (~is_level).sum() <= 1
     status = "found" if settled else "not_converged"

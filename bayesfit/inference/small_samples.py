@@ -36,6 +36,18 @@ def _has_spread(line: Observed) -> bool:
     return len(arguments) > 1 and line.law.core.distribution.support is not CATEGORY
 
 
+def _informative(line: Observed) -> float:
+    """The number of observations. A censored one says little about a spread, and counts for none."""
+    if line.law.core.distribution.event_axes:
+        return line.count
+    seen = np.ones(line.data.shape, dtype=bool)
+    for edge in line.law.arguments.values() if line.law.name == "Censored" else ():
+        if isinstance(edge, Known):
+            seen &= line.data != edge.array
+    by_row = seen.reshape(len(seen), -1).sum(axis=1)
+    return float(by_row.sum() if line.weights is None else by_row @ line.weights)
+
+
 def _trials(line: Observed) -> float:
     """The number of yes-or-no outcomes, or infinity for another kind of data."""
     if line.law.core.distribution.support not in (BINARY, CATEGORY, SUCCESSES):
@@ -66,21 +78,23 @@ def find_reach(
     lines, prior = objective.density.bound.observed, objective.prior
     tail, size = (1 + level) / 2, len(rows.names)
     normal = float(special.ndtri(tail))
+    if objective.target != "mle":  # a prior is information that a count of rows knows nothing of
+        return Reach(np.full(size, normal), np.full(size, normal), np.inf, np.inf)
     in_location, in_noise = _spread_names(objective)
     variances = (mode.basis**2).sum(axis=1)
     group_scales = prior.mask(objective.density.effect_scales) & prior.bounded
     spreads = prior.bounded & ~prior.mask(in_location) | group_scales
     rank = max(mode.basis.shape[1] - int((spreads & (variances > 0)).sum()), 0)
-    count = sum(
-        line.count * (1 if line.law.core.distribution.event_axes else line.data[0].size)
-        for line in lines
-    )
+    count = sum(map(_informative, lines))
     has_spread = any(map(_has_spread, lines))
     if objective.density.traits.normal_mean is not None:
         has_spread = bool(in_noise)
     else:
         rank = max(rank, 1)
-    effective, used = float(count), float(rank)
+    effective, used = (
+        max(count, rank + 2.0 * (count < sum(line.count for line in lines))),
+        float(rank),
+    )
     noise = prior.mask(in_noise) & prior.bounded
     if noise.sum() > 1 and (fewest := 0.5 / max(variances[noise].max(), 1e-300)) < count:
         effective, used = max(fewest, 2.0), max(rank * fewest / count, 1.0)
@@ -98,14 +112,20 @@ def find_reach(
     t, counts = special.stdtrit(freedoms, tail), freedoms + spent
     roots = np.where(finite, np.sqrt(counts * np.log1p(t**2 / freedoms)), normal)
     multiples = np.where(finite, t * np.sqrt(counts / freedoms), normal)
+    if objective.density.traits.normal_mean is None:  # a margin, since the rule is borrowed
+        roots = roots * np.sqrt(1 + 0.5 / freedoms)
     # The MLE of a spread is biased low, by about this many standard errors.
     biased = special.ndtri(level) + (spent + 2 / 3) / np.sqrt(2 * freedoms)
     roots = np.where(is_spread & finite, np.maximum(roots, biased), roots)
     multiples = np.maximum(multiples, roots)
     if not has_spread and len(mode.x) > 1:  # Bartlett's correction, at its usual size
-        roots = np.maximum(
-            roots, normal * np.sqrt(1 + min(len(mode.x) / sum(map(_trials, lines)), 0.5))
-        )
+        trials = sum(map(_trials, lines))
+        if trials == count:  # outcomes that the fit predicts well carry less than a bit each
+            trials = max(-mode.value / np.log(2), 1e-9)
+        roots = np.maximum(roots, normal * np.sqrt(1 + min(1.5 * len(mode.x) / trials, 1)))
+    if mode.runaway is not None:  # as an exact test would: while the data keeps a tail's chance
+        exact = np.sqrt(-2 * np.log1p(-tail))
+        roots = np.where(reading.heading != 0, np.maximum(roots, exact), roots)
     if mode.walls:  # twice the fall at a wall has two degrees of freedom
         roots = np.where(reading.rough, np.sqrt(-2 * np.log1p(-level)), roots)
     return Reach(roots, multiples, count, freedom)
