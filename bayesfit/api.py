@@ -61,7 +61,7 @@ def _is_file(text: str) -> bool:
         return False
 
 
-def _mapping(name: str, option: Any) -> dict[str, Any]:
+def as_mapping(name: str, option: Any) -> dict[str, Any]:
     if option is not None and not hasattr(option, "items"):
         raise SpecError(f"{name} must be a dict by parameter name, not {type(option).__name__}")
     return {} if option is None else dict(option.items())
@@ -99,7 +99,7 @@ class Model:
         refuse_unknown(unknown, Model)
         source = spec.source if isinstance(spec, Model) else _read(spec)
         family, link = family or source.family, link or (None if family else source.link)
-        priors = source.priors | _mapping("priors", priors)
+        priors = source.priors | as_mapping("priors", priors)
         notation: Spec | Regression
         if is_formula(source.model):
             notation = parse_regression(source.model, family, link, priors)
@@ -182,7 +182,7 @@ class Model:
             raise SpecError(
                 "this model's group effects cannot be integrated out, so it has no likelihood"
             )
-        point = locate(problem.rows, _mapping("values", values) | named, "loglik", inside=False)
+        point = locate(problem.rows, as_mapping("values", values) | named, "loglik", inside=False)
         if point.missing:
             raise SpecError(f"loglik: give a value for {listing(point.missing)} too")
         with np.errstate(all="ignore"):
@@ -212,7 +212,7 @@ class Model:
         wanted, level = _methods(methods), check_level(level)
         problem = Problem(self.bind(data), level)
         answers, findings = solve(
-            problem, wanted, dict(self.start) | _mapping("start", start), settings
+            problem, wanted, dict(self.start) | as_mapping("start", start), settings
         )
         return Fit(self.expanded(problem.bound), problem, answers, findings, seed)
 

@@ -28,11 +28,10 @@ def solve(
 ) -> tuple[Answers, tuple[Finding, ...]]:
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
-    points = {method: solver.point(method) for method in ("map", "mle") if method in methods}
-    answers: Answers = {
-        m: PointEstimate(m, problem, points[m]) for m in ("mle", "map") if m in points
-    }  # type: ignore[arg-type]
-    findings = [*_dropped_rows(problem), *(f for m in answers for f in points[m].findings)]
+    order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
+    points = {method: solver.point(method) for method in order if method in methods}
+    answers: Answers = {m: PointEstimate(m, problem, points[m]) for m in reversed(points)}
+    findings = [*_dropped_rows(problem), *(f for m in reversed(points) for f in points[m].findings)]
     if "posterior" in methods:
         drawn = solver.posterior(settings)
         answers["posterior"] = Posterior(problem, drawn)
@@ -74,12 +73,12 @@ class _Solver:
             return work()
         except _NUMERICAL_FAILURES as error:
             message = (
-                f"The {METHOD_NAMES[method]} could not be computed ({type(error).__name__}: {error}). "
-                "Give `start` values, or simplify the model."
+                f"The {METHOD_NAMES[method]} could not be computed ({type(error).__name__}: "
+                f"{error}). Give `start` values, or simplify the model."
             )
             return failed(Finding("not_converged", method, self.problem.rows.names, message))
 
-    def point(self, method: Literal["mle", "map"] | str) -> Estimate:
+    def point(self, method: str) -> Estimate:
         rows = self.problem.rows
         if self.density.tangled:
             return no_estimate(rows, self._no_marginal(method))
@@ -147,5 +146,6 @@ def _impossible(problem: Problem, start: Start) -> BayesfitError:
             place = f" (first `{line.name}` in {row})"
     return DataError(
         f"the data is impossible under the model at every value that was tried{place}. Check that "
-        "each argument stays in its range, such as a probability from 0 to 1, or give `start` values"
+        "each argument stays in its range, such as a probability from 0 to 1, or give `start` "
+        "values"
     )

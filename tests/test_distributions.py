@@ -1,4 +1,4 @@
-"""Every row of the distribution table, against PyMC on PyTensor's own evaluator and against SciPy."""
+"""Every row of the distribution table, against PyMC on PyTensor's own evaluator, and SciPy."""
 
 import numpy as np
 import pymc as pm

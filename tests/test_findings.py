@@ -260,7 +260,10 @@ def test_a_threshold_is_found_in_its_gap():
 
 
 def test_a_mixture_is_labelled_as_the_start_suggests():
-    spec = "w ~ Beta(2, 2)\nm[2] ~ Normal(0, 9)\ns[2] ~ HalfNormal(3)\ny ~ Mixture([w, 1 - w], Normal(m, s))"
+    spec = (
+        "w ~ Beta(2, 2)\nm[2] ~ Normal(0, 9)\ns[2] ~ HalfNormal(3)\n"
+        "y ~ Mixture([w, 1 - w], Normal(m, s))"
+    )
     y = np.r_[X[:20] - 20, X[20:] + 20]
     table, _ = mle(spec, {"y": y}, start={"m": [5, -5]})
     assert table.estimate.tolist() == approx(

@@ -211,7 +211,10 @@ def test_a_users_intercept_prior_is_on_the_reported_intercept():
 def test_linear_puts_a_regression_on_an_asymptote():
     top = np.where(D.g == "a", 100, 140)
     data = D.assign(size=top * (1 - np.exp(-0.7 * D.t)) + D.x)
-    spec = 'top = linear("g")\nk ~ HalfNormal(2)\ns ~ HalfNormal(5)\nsize ~ Normal(top * (1 - exp(-k * t)), s)'
+    spec = (
+        'top = linear("g")\nk ~ HalfNormal(2)\ns ~ HalfNormal(5)\n'
+        "size ~ Normal(top * (1 - exp(-k * t)), s)"
+    )
     fit = bf.fit(spec, data, priors={"top[g[T.c]]": "Normal(0, 0.01)"}, methods="mle,map")
     assert fit.mle.table.estimate[["top[Intercept]", "top[g[T.c]]", "k"]].to_numpy() == approx(
         [100, 40, 0.7], rel=0.02

@@ -112,15 +112,18 @@ def test_the_mle_and_the_conditional_estimates_match_statsmodels():
         ("c ~ Flat()\na[g] ~ Normal(m + c*w, t)\ny ~ Normal(a[g] + b*x, s)", "w + (1 | g)"),
         ("a[g, h] ~ Normal(m, t)\ny ~ Normal(a[g, h] + b*x, s)", "(1 | g:h)"),
         (
-            "v ~ HalfNormal(1)\nq[outer] ~ Normal(m, v)\na[g] ~ Normal(q[outer], t)\ny ~ Normal(a[g] + b*x, s)",
+            "v ~ HalfNormal(1)\nq[outer] ~ Normal(m, v)\na[g] ~ Normal(q[outer], t)\n"
+            "y ~ Normal(a[g] + b*x, s)",
             "(1 | outer/g)",
         ),
         (
-            "S[2, 2] ~ Covariance(HalfNormal(1))\nu[g, 2] ~ MvNormal([m, b], S)\ny ~ Normal(u[g, 0] + u[g, 1]*x, s + 0*t)",
+            "S[2, 2] ~ Covariance(HalfNormal(1))\nu[g, 2] ~ MvNormal([m, b], S)\n"
+            "y ~ Normal(u[g, 0] + u[g, 1]*x, s + 0*t)",
             "(x | g)",
         ),
         (
-            "v ~ HalfNormal(1)\nu[g, 2] ~ Normal([m, b], [t, v])\ny ~ Normal(u[g, 0] + u[g, 1]*x, s)",
+            "v ~ HalfNormal(1)\nu[g, 2] ~ Normal([m, b], [t, v])\n"
+            "y ~ Normal(u[g, 0] + u[g, 1]*x, s)",
             "(x || g)",
         ),
     ],
@@ -154,7 +157,10 @@ def test_the_posterior_of_counts_in_groups_matches_quadrature():
 
 
 def test_effects_that_are_not_normal_get_a_posterior_and_a_reason():
-    spec = "a ~ Gamma(2, 0.5)\nb ~ Gamma(2, 0.5)\np[h] ~ Beta(a, b)\nyes = y > 0\nyes ~ Bernoulli(p[h])"
+    spec = (
+        "a ~ Gamma(2, 0.5)\nb ~ Gamma(2, 0.5)\np[h] ~ Beta(a, b)\nyes = y > 0\n"
+        "yes ~ Bernoulli(p[h])"
+    )
     fit = bf.fit(spec, D, seed=1)
     assert [(f.code, f.method) for f in fit.findings] == [
         ("no_marginal", "mle"),

@@ -52,10 +52,7 @@ def test_a_flat_prior_map_is_the_mle(seed, family):
         family=family,
         priors=priors
         | {"x": "Normal(0, 1e9)"}
-        | {
-            name: "HalfFlat()"
-            for name in {"gaussian": ["sigma"], "gamma": ["alpha"]}.get(family, [])
-        },
+        | dict.fromkeys({"gaussian": ["sigma"], "gamma": ["alpha"]}.get(family, []), "HalfFlat()"),
     )
     assert table[["map", "map_se"]].to_numpy() == approx(table[["mle", "mle_se"]].to_numpy())
 
@@ -135,8 +132,23 @@ def test_any_text_gives_a_model_or_a_clear_error(text):
 leaves = st.sampled_from(
     ["a", "b", "b[0]", "u[g]", "u", "W", "x", "g", "y", "2", "0", "[1, 2]", "inf", "'level 1'", "c"]
 )
-forms = ["({} + {})", "({} * {})", "({} / {})", "({} @ {})", "({} ** {})", "({} == {})", "{}[{}]", "[{}, {}]",
-         "columns({}, {})", "minimum({}, {})", "exp({})", "mean({})", "sum({})", "softmax({})", "-{}"]  # fmt: skip
+forms = [
+    "({} + {})",
+    "({} * {})",
+    "({} / {})",
+    "({} @ {})",
+    "({} ** {})",
+    "({} == {})",
+    "{}[{}]",
+    "[{}, {}]",
+    "columns({}, {})",
+    "minimum({}, {})",
+    "exp({})",
+    "mean({})",
+    "sum({})",
+    "softmax({})",
+    "-{}",
+]
 expressions = st.recursive(
     leaves, lambda inner: st.builds(str.format, st.sampled_from(forms), inner, inner), max_leaves=5
 )
@@ -150,9 +162,12 @@ laws = st.sampled_from(
     ]
 )
 DECLARED = {
-    "a": "a ~ Normal(0, 1)", "b": "b[2] ~ Normal(0, 1)", "u": "t ~ HalfNormal(1)\nu[g] ~ Normal(0, t)",
-    "W": "W[2, 2] ~ Covariance(HalfNormal(1))", "c": "c ~ Choice([0, 1])",
-}  # fmt: skip
+    "a": "a ~ Normal(0, 1)",
+    "b": "b[2] ~ Normal(0, 1)",
+    "u": "t ~ HalfNormal(1)\nu[g] ~ Normal(0, t)",
+    "W": "W[2, 2] ~ Covariance(HalfNormal(1))",
+    "c": "c ~ Choice([0, 1])",
+}
 
 
 @settings(max_examples=120)

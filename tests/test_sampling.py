@@ -61,7 +61,10 @@ def test_a_regression_with_flat_priors_has_t_marginals():
 
 
 def test_a_covariance_has_the_lkj_prior_and_its_map_no_jacobian():
-    spec = "S[3, 3] ~ Covariance(sd=Gamma(5, 4), eta=2)\nr = S[1, 2] / sqrt(S[1, 1] * S[2, 2])\nv = S[0, 0]\n"
+    spec = (
+        "S[3, 3] ~ Covariance(sd=Gamma(5, 4), eta=2)\nr = S[1, 2] / sqrt(S[1, 1] * S[2, 2])\n"
+        "v = S[0, 0]\n"
+    )
     fit = bf.fit(spec + "y ~ Normal(1e-9 * S[0, 1], 1)", {"y": 0}, methods="map,posterior", seed=1)
     assert_draws_follow(fit.posterior, "r", stats.beta(2.5, 2.5, -1, 2))
     assert fit.map.table.estimate["v"] == approx(1)

@@ -10,27 +10,26 @@ import numpy as np
 from bayesfit import limits
 from bayesfit.binding.bound import Bound, Law, Observed, Quantity
 from bayesfit.binding.expressions import Scope, reported_at
-from bayesfit.binding.laws import bind_law, check_observed, law_shape
+from bayesfit.binding.laws import bind_law, law_shape
 from bayesfit.binding.linear import LinearBinder
 from bayesfit.binding.noncentred import non_centred
+from bayesfit.binding.observed import observe
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
 from bayesfit.binding.rows import Rows, select_rows
 from bayesfit.binding.units import infer_units, response_of
+from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
 from bayesfit.binding.values import (
     Axis,
     Known,
     Shape,
     Unknown,
     Value,
-    apply,
-    common_shape,
     describe,
-    known,
     per_level,
     with_axes,
 )
 from bayesfit.data.table import Table
-from bayesfit.errors import BayesfitError, DataError, SpecError, listing, suggest
+from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Node, Statement
 
@@ -40,40 +39,8 @@ def bind(spec: Spec, table: Table, weights: str | None = None) -> Bound:
     used = {name for line in lines for name in line}
     rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
-    columns = [[n for n in names if not _is_defined(spec, n)] for names in columns]
+    columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
     return Binder(spec, select_rows(table, columns, factor_names(spec), weights)).bind()
-
-
-def _is_defined(spec: Spec, name: str) -> bool:
-    return name in spec.declarations and not spec.declarations[name].random
-
-
-def is_observed(spec: Spec, statement: Statement, columns: Collection[str] | Table | Rows) -> bool:
-    if not statement.random or statement.row is not None:
-        return False
-    return statement.name in columns or _is_defined(spec, statement.name)
-
-
-def reachable(spec: Spec, statement: Statement, columns: Table | Rows) -> set[str]:
-    """The names on which a statement rests, its own included."""
-    found, pending = {statement.name}, [statement, spec.declarations[statement.name]]
-    while pending:
-        for node in spec.mentions(pending.pop()):
-            declaration = spec.declarations.get(node.name)
-            if node.name not in found and declaration is not None:
-                if not declaration.random or node.name not in columns:
-                    pending.append(declaration)
-            found.add(node.name)
-    return found
-
-
-def factor_names(spec: Spec) -> set[str]:
-    """The columns that the spec uses as labels, whatever they hold."""
-    nodes: list[Node] = [index for statement in spec.statements for index in statement.indices]
-    for linear in filter(None, map(as_linear, spec.statements)):
-        nodes += [f.operand for group in linear.formula.groups for f in group.by]
-        nodes += [f.operand for term in linear.formula.terms for f in term if f.transform == "C"]
-    return {node.name for node in nodes if isinstance(node, Name)}
 
 
 class Binder(Scope):
@@ -92,7 +59,11 @@ class Binder(Scope):
         return list(self.spec.declarations)
 
     def is_column(self, node: Node) -> bool:
-        return super().is_column(node) and not _is_defined(self.spec, node.name)  # type: ignore[attr-defined]
+        return (
+            isinstance(node, Name)
+            and node.name in self.rows
+            and not is_defined(self.spec, node.name)
+        )
 
     def resolve(self, node: Name) -> Value:
         statement = self.spec.declarations.get(node.name)
@@ -147,14 +118,15 @@ class Binder(Scope):
         axes: list[Axis | None] = []
         for index in statement.indices:
             if isinstance(index, Name) and index.name in self.rows.kept and self.is_column(index):
-                axes.append(Axis(index.name, self.levels(statement, index)))
-                shape.append(len(axes[-1].labels))  # type: ignore[union-attr]
+                labels = self.levels(statement, index)
+                axes.append(Axis(index.name, labels))
+                shape.append(len(labels))
                 continue
             size = self.data(index).array
             if size.shape or size < 1 or size % 1:
                 raise index.span.error(
                     "a size must be a column or a whole number, 1 or more",
-                    f"declare {statement.name}[3] once, and use its elements as {statement.name}[0]",
+                    f"declare {statement.name}[3] once, then use {statement.name}[0]",
                 )
             axes.append(None)
             shape.append(int(size))
@@ -197,8 +169,9 @@ class Binder(Scope):
         else:
             value = parameters.add(name, shape, law, axes)
         self.quantities[name] = [quantity := Quantity(name, value, "parameter")]
-        facts = {"rows": quantity.rows, "default": name in self.defaults}
-        parameters.found[name] = replace(parameters.found[name], **facts)  # type: ignore[arg-type]
+        parameters.found[name] = replace(
+            parameters.found[name], rows=quantity.rows, default=name in self.defaults
+        )
         return value
 
     def _choice(self, name: str, value: Value, candidates: np.ndarray) -> Value:
@@ -212,7 +185,7 @@ class Binder(Scope):
         pending = list(self.lines)
         while pending:
             names = {node.name for node in self.spec.mentions(pending.pop())} - found
-            pending += [self.spec.declarations[n] for n in names if _is_defined(self.spec, n)]
+            pending += [self.spec.declarations[n] for n in names if is_defined(self.spec, n)]
             found |= names
         return found
 
@@ -244,13 +217,15 @@ class Binder(Scope):
         return value
 
     def _captured(self, line: Statement) -> BayesfitError:
-        if _is_defined(self.spec, line.name):
+        if is_defined(self.spec, line.name):
             return line.span.error(f"the line for `{line.name}` has no unknown in it", "remove it")
+        trouble = (
+            "which is this parameter's name"
+            if line.indices
+            else "so this line is observed, yet has no unknown"
+        )
         return line.target.span.error(
-            f"the data has a column `{line.name}`, so this line is observed, but it has no unknown "
-            "in it"
-            if not line.indices
-            else f"the data has a column `{line.name}`, the name of this parameter",
+            f"the data has a column `{line.name}`, {trouble}",
             f"if `{line.name}` is a parameter, rename it or drop the column",
         )
 
@@ -260,51 +235,11 @@ class Binder(Scope):
             name in self.spec.declarations
             for name in reachable(self.spec, line, self.rows) - self.responses
         ):
-            for node in self.spec.mentions(line):
-                if node.name != "None":
-                    self.resolve(node)
             raise self._captured(line)
         value, law = self._response(line), bind_law(self, line.right)
         if not law.unknowns:
             raise self._captured(line)
-        for part in law.walk():
-            if part.distribution.improper:
-                raise part.span.error(f"`{part.name}` is a prior, and cannot describe data")
-        batch, event = law_shape(law)
-        if value.shape[value.ndim - len(event) :] != event:
-            raise line.span.error(
-                f"`{line.name}` has {describe(value)}, but each draw of {law.name} has {event[0]}",
-                "gather the columns with columns(a, b)",
-                DataError,
-            )
-        draws = value.shape[: value.ndim - len(event)]
-        with reported_at(line.span):
-            flat = [
-                v
-                for part in law.walk()
-                for k, v in part.arguments.items()
-                if not part.distribution.axes(k)
-            ]
-            stand_ins = [replace(value, shape=draws, rows=bool(draws)), *flat]
-            if law.name != "Mixture" or len(law.parts) > 1:
-                common_shape(stand_ins)
-            fits = (
-                len(batch) <= len(draws)
-                and common_shape([stand_ins[0], Value(shape=batch)]) == draws
-            )
-        if not fits:
-            raise line.span.error(
-                f"`{line.name}` has {describe(value)}, but its distribution describes "
-                f"{' by '.join(map(str, batch))}",
-                "they need the same length",
-                DataError,
-            )
-        if not draws:
-            value = replace(value, array=value.array[None], shape=(1, *value.shape), rows=False)
-        law = _censor_at_event(law, value)
-        check_observed(self, value, law, line.target.span)
-        weights = self.rows.weights_for(value.columns, value.shape[0]) if draws else None
-        return Observed(line.name, replace(value, rows=True), law, weights, value.labels)
+        return observe(self, line, value, law)
 
     def _idle(self, statement: Statement) -> BayesfitError:
         name, columns = statement.name, self.rows.source.names
@@ -323,12 +258,12 @@ class Binder(Scope):
         statements = self.spec.statements
         mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
         idle = [s for s in statements if s.random and s.name not in self._needed]
+        defined = {*self.spec.declarations, *self.rows.tables, "None"}
         for statement in statements if self.lines else ():
             if not as_linear(statement) and statement.row is None:
                 for node in self.spec.mentions(statement):
-                    if node.name not in self.spec.declarations and node.name not in self.rows:
-                        if node.name != "None":
-                            self.resolve(node)
+                    if node.name not in defined:
+                        self.resolve(node)
         if idle:
             ends = [s for s in idle if s.name not in mentioned] or idle
             raise self._idle(max(ends, key=lambda s: len(self.spec.mentions(s))))
@@ -392,13 +327,3 @@ def _full_shape(statement: Statement, declared: Shape, axes: Axes, law: Law) -> 
         f"{batch + event}",
         "give the arguments as single numbers, or one for each element",
     )
-
-
-def _censor_at_event(law: Law, value: Known) -> Law:
-    """`event=` as PyMC has it: a row without the event is censored at its own value."""
-    if "event" not in law.arguments:
-        return law
-    arguments = dict(law.arguments)
-    beyond = arguments.get("upper", known(np.inf))
-    arguments["upper"] = apply("where", arguments.pop("event"), beyond, replace(value, rows=True))
-    return replace(law, arguments=arguments)

@@ -109,9 +109,9 @@ def _level_setters(design: Design) -> list[int]:
         positions = [j for j, owner in enumerate(design.terms) if owner == term]
         if term == "Intercept":
             return positions
-        if not design.centred and abs(design.means[positions].sum() - 1) < 1e-9:
-            if np.allclose(design.matrix[:, positions].sum(axis=1), 1):
-                return positions
+        plausible = not design.centred and abs(design.means[positions].sum() - 1) < 1e-9
+        if plausible and np.allclose(design.matrix[:, positions].sum(axis=1), 1):
+            return positions
     return []
 
 

@@ -210,7 +210,8 @@ def _numbers(scope: Scope, factor: Factor) -> _Encoded:
         return _Encoded(lambda part: array[part], len(array), 1, value.columns)
     return _Encoded(
         lambda part: {str(first + j): array[part, j] for j in range(array.shape[1])},
-        *array.shape,
+        len(array),
+        array.shape[1],
         value.columns,
     )
 
@@ -235,9 +236,10 @@ def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
             settings[name] = setting.tolist()
     x = value.array
     weights = scope.rows.weights_for(value.columns, len(x))
-    if factor not in scope.learned and weights is not None and not (weights % 1).any():
-        if weights.sum() <= _CELLS_AT_A_TIME:  # centres and knots as from the repeated rows
-            _apply(TRANSFORMS, scope, factor, np.repeat(x, weights.astype(int)), settings)
+    repeats = weights is not None and not (weights % 1).any() and weights.sum() <= _CELLS_AT_A_TIME
+    if repeats and weights is not None and factor not in scope.learned:
+        # Centres and knots are learned as from the repeated rows.
+        _apply(TRANSFORMS, scope, factor, np.repeat(x, weights.astype(int)), settings)
     return _apply(TRANSFORMS, scope, factor, x, settings)
 
 
@@ -245,9 +247,9 @@ def _apply(transforms: Any, scope: Scope, factor: Factor, x: np.ndarray, setting
     span = factor.operand.span
     if factor.transform == "bs":
         settings = settings | {"extrapolation": "extend"}
-    if factor.transform == "poly" and factor not in scope.learned:
-        if not 0 < settings.get("degree", 1) < len(np.unique(x)):
-            raise span.error(f"`{factor.name}` needs more distinct values than its degree")
+    is_new_poly = factor.transform == "poly" and factor not in scope.learned
+    if is_new_poly and not 0 < settings.get("degree", 1) < len(np.unique(x)):
+        raise span.error(f"`{factor.name}` needs more distinct values than its degree")
     try:
         with np.errstate(all="ignore"):
             state = scope.learned.setdefault(factor, {})

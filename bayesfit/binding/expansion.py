@@ -2,13 +2,14 @@
 
 import numpy as np
 
-from bayesfit.binding.binder import Binder, factor_names
+from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound
 from bayesfit.binding.default_priors import coefficient_priors, short
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.linear import fixed_design
 from bayesfit.binding.rows import select_rows
 from bayesfit.binding.units import Units, moments
+from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
 from bayesfit.language.families import LINKS
@@ -84,7 +85,7 @@ class _Expansion:
         node, kind = self.regression.response, self.regression.family.response
         text, labels = node.span.text, self._labels()
         if labels:
-            subject = node.arguments[0] if _is_ordered(node) else node  # type: ignore[attr-defined]
+            subject = node.children[0] if _is_ordered(node) else node
             text = f"ordered({subject.span.text}, [{', '.join(map(quote_text, labels))}])"
             text += "  # the second is the success" if kind in ("binary", "trials") else ""
         elif isinstance(node, Name):
@@ -96,7 +97,7 @@ class _Expansion:
         node, family, scope = self.regression.response, self.regression.family, self.scope
         is_text = scope.has_labels(node)
         if family.response == "number" and is_text:
-            scope.rows.tables[node.name].numbers(node.name)  # type: ignore[attr-defined]
+            scope.data(node)
         if family.response == "number" or self.regression.form:
             return ()
         binary = family.response in ("binary", "trials")

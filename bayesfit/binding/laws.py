@@ -100,7 +100,8 @@ def _check_parts(law: Law) -> None:
 
 def law_shape(law: Law) -> tuple[Shape, Shape]:
     """The shape of the separate draws that the arguments describe, and that of one draw."""
-    values, shapes, lengths = [], [], []
+    values, shapes = [], []
+    lengths: list[int] = []
     for name, value in law.arguments.items():
         axes = min(law.distribution.axes(name), value.ndim)
         by_row = value.rows and value.ndim > axes
@@ -120,8 +121,8 @@ def law_shape(law: Law) -> tuple[Shape, Shape]:
             batch = batch[:-1]
         by_row = any(value.rows and value.shape[:1] == batch[:1] for value in part.values)
         columns = tuple(name for value in part.values for name in value.columns)
-        axes = [value.axes for value in part.values if value.shape == batch and value.axes]
-        values.append(Value(shape=batch, rows=by_row, columns=columns, axes=next(iter(axes), ())))
+        levels = [value.axes for value in part.values if value.shape == batch and value.axes]
+        values.append(Value(shape=batch, rows=by_row, columns=columns, axes=next(iter(levels), ())))
         shapes.append(batch)
     with reported_at(law.span):
         return common_shape(values, shapes), event
@@ -189,7 +190,10 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
     what = f"a value of {law.name}"
     check_values(scope, value, distribution.support, arguments, span, what, exempt)
     if law.name == "Mixture":
-        lower, upper = (end.array.item() if _is_scalar(end) else None for end in support(law))
+        lower, upper = (
+            end.array.item() if isinstance(end, Known) and not end.ndim else None
+            for end in support(law)
+        )
         whole = law.core.distribution.discrete
         words = "a whole number that a component can give" if whole else "in a component's range"
         domain = Domain(words, -np.inf if lower is None else lower, upper or np.inf, True, whole)
@@ -211,7 +215,3 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
                 "correct the values",
                 DataError,
             )
-
-
-def _is_scalar(value: Any) -> bool:
-    return isinstance(value, Known) and value.ndim == 0

@@ -253,7 +253,8 @@ class LinearBinder:
         size, span = len(design.names), self.statement.right.span
         if size > _MOST_CORRELATED:
             raise span.error(
-                f"{size} correlated effects by `{axis.name}` are past the limit of {_MOST_CORRELATED}",
+                f"{size} correlated effects by `{axis.name}` are past the limit of "
+                f"{_MOST_CORRELATED}",
                 f"write (1 | {axis.name}:factor) for a factor's levels",
             )
         key = f"cor({','.join(design.names)}|{axis.name})"

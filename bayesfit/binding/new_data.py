@@ -7,13 +7,14 @@ from dataclasses import dataclass, field, replace
 import numpy as np
 import pandas as pd
 
-from bayesfit.binding.binder import Binder, factor_names
+from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound, Parameter
 from bayesfit.binding.design import build_design
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.linear import fixed_design, group_terms, grouping
 from bayesfit.binding.parameters import Axes
 from bayesfit.binding.rows import Rows
+from bayesfit.binding.uses import factor_names
 from bayesfit.binding.values import (
     Apply,
     Axis,

@@ -45,7 +45,7 @@ def non_centred(parameters: Mapping[str, Parameter], likelihood: list[Value]) ->
             for i, operand in enumerate(value.operands if not single else ()):
                 carried[value] |= carried[operand]
                 others = value.operands[:i] + value.operands[i + 1 :]
-                if value.operation in ("*", "/") and carried[operand]:
-                    if any(_is_scale(other, parameters) for other in others):
-                        found |= carried[operand]
+                multiplied = value.operation in ("*", "/") and carried[operand]
+                if multiplied and any(_is_scale(other, parameters) for other in others):
+                    found |= carried[operand]
     return [name for name in parameters if name in found]

@@ -106,12 +106,14 @@ class Parameters:
 
     def ordered(self, name: str, shape: Shape, law: Law, axes: Axes) -> Value:
         lower, upper = support(law)
-        plain = isinstance(lower, Known) and isinstance(upper, Known) and not lower.shape
+        ends = [
+            e.array.item() if isinstance(e, Known) and e.size == 1 else None for e in (lower, upper)
+        ]
         if len(shape) != 1 or law.core.distribution.discrete:
             raise law.span.error(
                 "`Ordered` makes a vector of continuous values", f"{name}[3] ~ ..."
             )
-        if not plain or lower.array not in (0, -np.inf) or np.isfinite(upper.array).any():  # type: ignore[attr-defined]
+        if ends not in ([0, np.inf], [-np.inf, np.inf]):
             raise law.span.error(
                 "`Ordered` takes a distribution on all numbers, or all positive ones"
             )

@@ -59,7 +59,10 @@ def select_rows(
         hint = suggest(str(weights)[:80], table.names, "give the name of a column")
         raise DataError(f"weights: `{str(weights)[:80]}` is not a column of the data; {hint}")
     groups: list[dict[str, np.ndarray]] = []
-    tables, kept, weighted, dropped = {}, {}, {}, []
+    tables: dict[str, Table] = {}
+    kept: dict[str, np.ndarray] = {}
+    weighted: dict[str, np.ndarray] = {}
+    dropped: list[Dropped] = []
     for line in lines:
         by_length: dict[int, dict[str, np.ndarray]] = {}
         for name in line:

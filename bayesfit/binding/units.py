@@ -1,5 +1,6 @@
 """The units in which a `linear()` is measured, read from how the model uses it."""
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Literal
@@ -82,7 +83,7 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
     law = path[top]
     assert isinstance(law, Call)
     argument = next(k for k, node in written_arguments(law).items() if node is path[top - 1])
-    steps = [(node, below) for below, node in zip(path, path[1:top], strict=False) if _step(node)]
+    steps = [(node, below) for below, node in itertools.pairwise(path) if _step(node)]
     beside: list[Node] = []
     while steps and _step(steps[0][0]) in ("+", "neg", "columns", "list"):
         node, below = steps.pop(0)
@@ -109,7 +110,7 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
             else Units("identity", sd, sd)
         )
     for node in beside:
-        subject = node.operands[0] if _step(node) == "neg" else node  # type: ignore[attr-defined]
+        subject = node.children[0] if _step(node) == "neg" else node
         if scope.is_column(subject):
             return Units("identity", *moments(scope.data(subject).array, None))
     return Units("identity", mean, max(sd, abs(mean))) if plain else None

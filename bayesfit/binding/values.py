@@ -32,7 +32,7 @@ class Axis:
 
 @dataclass(frozen=True, eq=False, kw_only=True)
 class Value:
-    """`rows` says that the first axis runs over data rows. `axes` is empty, or one for each axis."""
+    """With `rows`, the first axis runs over data rows. `axes` is empty, or one for each axis."""
 
     shape: Shape
     rows: bool = False
@@ -186,9 +186,9 @@ def apply(operation: str, *given: Value | float) -> Value:
         operands = [o for o in operands if not _is_number(o, 1)] or operands[:1]
     if operation in ("+", "*", "join") and len(operands) == 1:
         return operands[0]
-    if operation == "flatten" and isinstance(operands[0], Apply):
-        if operands[0].operation == "reshape":
-            return operands[0].operands[0]
+    first = operands[0]
+    if operation == "flatten" and isinstance(first, Apply) and first.operation == "reshape":
+        return first.operands[0]
     layout = _layout(operation, operands)
     if prod(layout["shape"]) > limits.ARRAY_CELLS:
         raise MismatchError(f"this holds more than the limit of {limits.ARRAY_CELLS:,} numbers")
@@ -236,10 +236,10 @@ def take(value: Value, positions: Known) -> Value:
     if isinstance(value, Apply):
         if value.operation == "list" and positions.ndim == 0:
             return value.operands[int(positions.array)]
-        if value.operation == "take" and isinstance(inner := value.operands[1], Known):
-            if inner.ndim == 1:
-                composed = inner.array[positions.array.astype(int)]
-                return take(value.operands[0], replace(positions, array=np.asarray(composed)))
+        inner = value.operands[-1]
+        if value.operation == "take" and isinstance(inner, Known) and inner.ndim == 1:
+            composed = inner.array[positions.array.astype(int)]
+            return take(value.operands[0], replace(positions, array=np.asarray(composed)))
     if not positions.rows and np.array_equal(positions.array, np.arange(value.shape[0])):
         return replace(value, rows=False) if value.rows else value
     return apply("take", value, positions)

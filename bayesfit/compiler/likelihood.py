@@ -1,5 +1,6 @@
 """The log-likelihood of an observed line, and its derivatives, in blocks of rows."""
 
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property
@@ -55,7 +56,7 @@ class Block:
         size = int(np.clip(len(self) // 32, *_BLOCK_ROWS))
         count = max(round(len(self) / size), 1)
         ends = np.linspace(0, len(self), count + 1).astype(int)
-        return [self.rows(slice(*pair)) for pair in zip(ends, ends[1:], strict=False)]
+        return [self.rows(slice(*pair)) for pair in itertools.pairwise(ends)]
 
     @cached_property
     def shapes(self) -> list[tuple[int, ...]]:
@@ -184,7 +185,7 @@ class Block:
         return pieces
 
     def parts(self, moves: np.ndarray) -> list[np.ndarray]:
-        """Moves of the coefficients (first axis), as each predictor column and the shared slots see them."""
+        """Moves of the coefficients, as each predictor column and the shared slots see them."""
         found = [
             predictor.mixed(moves[predictor.index[:, *j]])
             for predictor in self.predictors

@@ -182,8 +182,9 @@ def assemble(
         if not full.all():
             thin.append((matrix[:, ~full], index[~full]))
     # A wide matrix is left in place, and the few columns beside it join the sparse part.
-    if len(dense) > 1 and (widest := max(dense, key=lambda part: part[0].size))[0].size > 10**7:
-        if sum(matrix.shape[1] for matrix, _ in dense) < 1.1 * widest[0].shape[1]:
+    if len(dense) > 1:
+        widest = max(dense, key=lambda part: part[0].size)
+        if 10**7 < sum(matrix.size for matrix, _ in dense) < 1.1 * widest[0].size:
             thin += [(sparse.csr_array(part[0]), part[1]) for part in dense if part is not widest]
             dense = [widest]
     if len(dense) == 1:

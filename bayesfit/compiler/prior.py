@@ -159,7 +159,7 @@ class Prior:
         return self._routines[kind, target]
 
     def forward(self, x: np.ndarray, choice: int, target: Target) -> tuple[Any, np.ndarray]:
-        """The target's terms other than the likelihood, and the coefficients. `x` may be a batch."""
+        """The target's terms besides the likelihood, and the coefficients; also for a batch."""
         value, c = self._routine("forward", target)(*self._inputs(x, choice))
         return value, (c if c.ndim == x.ndim else np.broadcast_to(c, (len(x), self.count)))
 

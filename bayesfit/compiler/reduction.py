@@ -6,6 +6,7 @@ row of zeros that counts for the rest. The density is still PyMC's.
 """
 
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 from scipy import sparse
@@ -32,7 +33,7 @@ def _triangle(
     # Squaring costs digits, so the quick way is taken only when there are digits to spare.
     if condition(gram) < min(1e7, 1e11 / length):
         return np.linalg.cholesky(gram, upper=True)
-    triangle = np.zeros((0, len(gram)))
+    triangle: Any = np.zeros((0, len(gram)))
     for start in range(0, length, _ROWS_AT_A_TIME):
         rows = slice(start, start + _ROWS_AT_A_TIME)
         middle = [] if thin is None else [thin[rows].toarray()]

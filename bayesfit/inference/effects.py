@@ -33,7 +33,7 @@ def carriers(block: Block) -> list[int]:
 
 
 def row_weights(block: Block, slots: Slots) -> Weights:
-    weights = {}
+    weights: Weights = {}
     for k in carriers(block):
         bent = block.bend(slots, {k: np.ones(len(block))})
         weights |= {(k, m): -bent[m] for m in carriers(block)}

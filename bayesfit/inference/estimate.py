@@ -130,8 +130,8 @@ def _unbounded(rows: Rows, target: Target, mode: Mode) -> Iterator[Finding]:
             "not_identified",
             target,
             names,
-            f"There are {coefficients:,} coefficients but only {count:,.0f} rows, so the data cannot "
-            f"determine {listing(names)}. Use fewer, or {_remedy(target)}.",
+            f"There are {coefficients:,} coefficients but only {count:,.0f} rows, so the data "
+            f"cannot determine {listing(names)}. Use fewer, or {_remedy(target)}.",
         )
 
 
@@ -183,8 +183,8 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
         yield report(
             "not_converged",
             named(declared),
-            f"The search for the {method} stopped before it reached a peak, even after restarts, so "
-            "these values are not the answer. Give `start` values, or simplify the model.",
+            f"The search for the {method} stopped before it reached a peak, even after restarts, "
+            "so these values are not the answer. Give `start` values, or simplify the model.",
         )
     yield from _notes(rows, target, found, reading)
 
@@ -235,7 +235,7 @@ def _notes(rows: Rows, target: Target, found: Search, reading: Reading) -> Itera
         if names := rows.named(declared & (gaps > 2 * reading.errors)):
             message = (
                 f"Another peak, with other values of {listing(names)}, is about as high as the "
-                f"{method} (its log density is lower by {abs(mode.value - rivals[0].value):.2f}). The "
-                "table describes one peak only; tell them apart with priors or more data."
+                f"{method} (its log density is lower by {abs(mode.value - rivals[0].value):.2f}). "
+                "The table describes one peak only; tell them apart with priors or more data."
             )
             yield Finding("several_modes", target, names, message)

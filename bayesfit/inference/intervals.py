@@ -97,7 +97,7 @@ def intervals(
     dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 50
     if profiled.any() and _work(objective, profiled) * dearer < 3 * _WITH_FEW_ROWS:
         profiler = Profiler(smooth_near(objective, mode), rows, mode, reading)
-        for row in np.flatnonzero(profiled):
+        for row in np.flatnonzero(profiled).tolist():
             ends[:, row] = [profiler.end(row, side, reach.roots[row]) for side in (-1, 1)]
         method += "; profile at a limit" if "profile" not in method else ""
     if density.prior.discrete:

@@ -75,7 +75,8 @@ def locate(rows: Rows, values: Mapping[str, Any], what: str, inside: bool) -> Lo
         n for n, ok in zip(wanted, np.isclose(reached, targets, 1e-7, 1e-12), strict=True) if not ok
     ]:
         raise SpecError(
-            f"{what}: the model does not allow these values of {listing(wrong)}; check the priors' ranges"
+            f"{what}: the model does not allow these values of {listing(wrong)}; check the priors' "
+            "ranges"
         )
     if inside and not np.isfinite(x).all():
         raise SpecError(

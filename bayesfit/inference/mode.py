@@ -5,6 +5,8 @@ from typing import Literal
 
 import numpy as np
 
+Status = Literal["found", "unbounded", "not_converged"]
+
 
 @dataclass(frozen=True, eq=False)
 class Mode:
@@ -22,7 +24,7 @@ class Mode:
     value: float
     choice: int
     basis: np.ndarray | None
-    status: Literal["found", "unbounded", "not_converged"] = "found"
+    status: Status = "found"
     edge: np.ndarray | None = None
     reopened: np.ndarray | None = None
     runaway: np.ndarray | None = None

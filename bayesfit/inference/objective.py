@@ -21,7 +21,7 @@ _BATCH_CELLS = 2_000_000
 
 @dataclass(frozen=True, eq=False)
 class Curvature:
-    """Minus the Hessian at `x`, along the columns of `axes`, which are scaled to keep its digits."""
+    """Minus the Hessian at `x` along the columns of `axes`, scaled to keep its digits."""
 
     x: np.ndarray
     axes: np.ndarray
@@ -116,7 +116,7 @@ class Objective:
         return -np.inf, np.zeros(self.size)
 
     def bending(self, x: np.ndarray, z: np.ndarray | None = None) -> Bending:
-        """The function that gives minus the Hessian at `x` along any axes, and its gross diagonal."""
+        """A function of axes: minus the Hessian at `x` along them, and its gross diagonal."""
         c = self.forward(x)[1]
         pull = self.density.likelihood_gradient(c, z)[1]
         step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)

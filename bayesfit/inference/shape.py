@@ -94,3 +94,13 @@ def secant_basis(
             break
         axes = directions / np.sqrt(np.maximum(np.abs(eigenvalues), 0.01))
     return axes, null
+
+
+def slack(value: float) -> float:
+    """A change of the objective that is too small to count."""
+    return 1e-6 + 1e-11 * abs(value)
+
+
+def far_logs(objective: Objective, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
+    """The direction in which any logarithms have gone very far from the start."""
+    return np.sign(x - origin) * (objective.bounded & (np.abs(x - origin) > 12))

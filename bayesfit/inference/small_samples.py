@@ -37,7 +37,7 @@ def _has_spread(line: Observed) -> bool:
 
 
 def _informative(line: Observed) -> float:
-    """The number of observations. A censored one says little about a spread, and counts for none."""
+    """The number of uncensored observations: a censored one says little about a spread."""
     if line.law.core.distribution.event_axes:
         return line.count
     seen = np.ones(line.data.shape, dtype=bool)

@@ -47,7 +47,7 @@ def _alternatives(objective: Objective, x: np.ndarray, j: int, marks: np.ndarray
 def scan_logs(objective: Objective, x: np.ndarray, few: bool = False) -> np.ndarray:
     """Brings each scale to the right order of magnitude; with `few`, from not far away."""
     value = objective.value(x)
-    logs = np.flatnonzero(objective.bounded)
+    logs = np.flatnonzero(objective.bounded).tolist()
     for j in logs if len(logs) <= _MOST_SCANNED else ():
         points = _alternatives(objective, x, j, np.zeros(0))
         points = (

@@ -67,9 +67,10 @@ def tokenize(span: Span) -> Iterator[Token]:
             opened.append(token)
             if len(opened) > limits.NESTING:
                 raise _too_deep(place)
+        elif opened and token.text == CLOSERS[opened[-1].text]:
+            opened.pop()
         elif token.text in CLOSERS.values():
-            if not opened or CLOSERS[opened.pop().text] != token.text:
-                raise place.error(f"`{token.text}` closes no bracket", "check the brackets")
+            raise place.error(f"`{token.text}` closes no bracket", "check the brackets")
         if token.kind != "skip" and not (opened and token.kind == "newline"):
             yield token
     if opened:

@@ -7,10 +7,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.binding.binder import _censor_at_event
 from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.laws import bind_law, check_observed
 from bayesfit.binding.new_data import NewBinder, NewData, faithful_column, inputs
+from bayesfit.binding.observed import censor_at_event
 from bayesfit.data.table import Column, as_table
 from bayesfit.errors import DataError, SpecError, listing, suggest
 from bayesfit.results import lines
@@ -115,6 +115,6 @@ def _observe(binder: NewBinder, bound: Bound, line: Observed) -> Observed:
         value = binder.codes(statement.target, line.labels, "the fit has no probability for it")
     else:
         value = binder.data(statement.target)
-    law = _censor_at_event(bind_law(binder, statement.right), value)
+    law = censor_at_event(bind_law(binder, statement.right), value)
     check_observed(binder, value, law, statement.target.span)
     return Observed(line.name, value, law)

@@ -124,9 +124,8 @@ class PointEstimate:
     def _position(self, name: str) -> int:
         names = self.problem.rows.names
         if name not in names:
-            raise SpecError(
-                f"there is no row `{name}`; {suggest(str(name), names, f'the rows are {listing(names)}')}"
-            )
+            hint = suggest(str(name), names, f"the rows are {listing(names)}")
+            raise SpecError(f"there is no row `{name}`; {hint}")
         return names.index(name)
 
     def profile(

@@ -9,9 +9,9 @@ import numpy as np
 import pandas as pd
 
 from bayesfit import __version__
-from bayesfit.binding.binder import factor_names
 from bayesfit.binding.bound import Bound
 from bayesfit.binding.new_data import binder_of, faithful_column
+from bayesfit.binding.uses import factor_names
 from bayesfit.binding.values import Apply, Value
 from bayesfit.compiler.evaluate import Evaluator
 from bayesfit.language.formula import Factor

@@ -33,7 +33,7 @@ def simulate(
     draws: int,
     seed: int | None,
 ) -> pd.DataFrame:
-    from bayesfit.api import _mapping, check_whole
+    from bayesfit.api import as_mapping, check_whole
 
     count = check_whole("draws", draws, 1, 100_000)
     rows = None if rows is None else check_whole("rows", rows, 1, limits.ARRAY_CELLS)
@@ -44,7 +44,7 @@ def simulate(
             raise SpecError(
                 f"simulate: that is more than {limits.ARRAY_CELLS:,} numbers; draw fewer"
             )
-        fixed = _fixed(bound, _mapping("values", values))
+        fixed = _fixed(bound, as_mapping("values", values))
         _check_can_draw(bound, fixed, absent)
         _check_unchained(bound)
         parameters = prior_draws(bound, count, generator, fixed)

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.binding.binder import factor_names
 from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.new_data import faithful_column
+from bayesfit.binding.uses import factor_names
 from bayesfit.binding.values import Known
 from bayesfit.data.column import DAY, EPOCH
 from bayesfit.data.table import Column

@@ -6,9 +6,9 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfit.binding.binder import factor_names
 from bayesfit.binding.bound import Observed
 from bayesfit.binding.new_data import faithful_column
+from bayesfit.binding.uses import factor_names
 from bayesfit.binding.values import Known
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError

@@ -4,10 +4,11 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfit.binding.binder import Binder, factor_names, is_observed, reachable
+from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.laws import bind_law, law_shape
 from bayesfit.binding.rows import select_rows
+from bayesfit.binding.uses import factor_names, is_observed, reachable
 from bayesfit.binding.values import known
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError

@@ -85,7 +85,9 @@ class Gibbs:
         moved = self._state(state.x, normal, state.outer, noise)
         chance = float(
             np.exp(
-                min(np.nan_to_num(energy + moved.inner - momentum @ momentum / 2, nan=-np.inf), 0)
+                np.minimum(
+                    np.nan_to_num(energy + moved.inner - momentum @ momentum / 2, nan=-np.inf), 0
+                )
             )
         )
         return (moved if self.generator.random() < chance else state), chance

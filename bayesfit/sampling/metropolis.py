@@ -6,6 +6,7 @@ a trial run show that they are wide enough.
 """
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 from scipy import special
@@ -78,7 +79,7 @@ class Metropolis:
         first = self._first_trial(Proposal(peaks, max(25.0, 10.0 * self.size)))
         self.trial = self._adapted(first)
         self._unused = first if self.trial is first else None
-        picks = (
+        picks: Any = (
             generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights))
             if self.is_safe
             else []
@@ -129,7 +130,7 @@ class Metropolis:
         return best
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        """Draws to keep in each chain, and proposals for each, to reach `ess` with some to spare."""
+        """Draws to keep in each chain, and proposals for each, that should pass `ess`."""
         steps_each = 1.9 / self.trial.efficiency - 0.75
         if self.target.cost * 4 * ess * steps_each < 2 * _FREE:
             return int(ess), int(np.ceil(steps_each))

@@ -12,9 +12,9 @@ from bayesfit.inference.findings import Finding
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.search import Search
 from bayesfit.sampling.chains import MOST_R_HAT, Chains, Sampler, diagnose
+from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
 from bayesfit.sampling.metropolis import Metropolis, log_mass
-from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.nuts import Nuts
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
@@ -39,7 +39,7 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`chains` is None where there is no posterior. `ess` and `r_hat` are NaN for rows not judged."""
+    """`chains` is None if there is no posterior. `ess` and `r_hat` are NaN where not judged."""
 
     chains: Chains | None
     sampler: str
@@ -57,7 +57,7 @@ class _Judged:
     """Chains with their diagnostics. Of very many rows, those that look worst are judged."""
 
     def __init__(self, rows: Rows, chains: Chains, wanted: int) -> None:
-        self.chains, self.wanted = chains, wanted
+        self.chains = chains
         draws = row_draws(rows, chains)
         judged = np.isfinite(draws).all(axis=(1, 2))
         if len(draws) > _MOST_JUDGED:
@@ -92,8 +92,10 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
             return Sample(None, "none", (_improper(rows, improper),))
         target = Target(density, modes[0] if modes else best)
         for sampler in _samplers(target, modes, settings, generator, progress):
-            run = _repeat if isinstance(sampler, Nuts) else _extend
-            result = run(rows, sampler, settings)  # type: ignore[arg-type]
+            if isinstance(sampler, Nuts):
+                result = _repeat(rows, sampler, settings)
+            else:
+                result = _extend(rows, sampler, settings)
             if not result.failing.any():
                 break
         findings = (*_doubts(rows, result, settings), *_several_modes(rows, modes, result, sampler))
@@ -201,8 +203,8 @@ def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding
             "posterior",
             names,
             f"The chains did not reach the stated accuracy for {listing(names)} (bulk ESS "
-            f"{np.nanmin(result.ess):,.0f}, R-hat {np.nanmax(result.r_hat):.3f}), even after longer "
-            "runs, so do not trust the posterior. "
+            f"{np.nanmin(result.ess):,.0f}, R-hat {np.nanmax(result.r_hat):.3f}), even after "
+            "longer runs, so do not trust the posterior. "
             + (
                 "They are stuck in different modes: tell those apart with priors, or with Ordered."
                 if apart
@@ -214,7 +216,8 @@ def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding
             "not_converged",
             "posterior",
             rows.named(rows.kinds == "parameter"),
-            f"NUTS diverged in {result.divergences:,} draws even with small steps, so the posterior "
+            f"NUTS diverged in {result.divergences:,} draws even with small steps, so the "
+            "posterior "
             'may miss a narrow region. Tighten the priors; fit.plot("pairs") shows where.',
         )
 
@@ -238,10 +241,19 @@ def _several_modes(
     apart = (np.abs(values[1:] - values[0]) > 1.5 * (errors[1:] + errors[0])).any(axis=0)
     if not (names := rows.named(apart & (rows.kinds == "parameter"))):
         return
-    remedy = "Look at fit.plot(), and tell the peaks apart with priors; in a mixture, declare the means as Ordered."
+    remedy = (
+        "Look at fit.plot(), and tell the peaks apart with priors; in a mixture, declare the "
+        "means as Ordered."
+    )
     if not isinstance(sampler, Nuts):
-        message = f"The posterior of {listing(names)} has {len(peaks)} separate peaks. The draws cover them, but a mean between peaks describes none. {remedy}"
+        message = (
+            f"The posterior of {listing(names)} has {len(peaks)} separate peaks. The draws cover "
+            f"them, but a mean between peaks describes none. {remedy}"
+        )
         yield Finding("several_modes", "posterior", names, message)
     elif not result.failing.any():
-        message = f"The posterior of {listing(names)} has {len(peaks)} separate peaks, which NUTS cannot weigh against each other. {remedy}"
+        message = (
+            f"The posterior of {listing(names)} has {len(peaks)} separate peaks, which NUTS cannot "
+            f"weigh against each other. {remedy}"
+        )
         yield Finding("not_converged", "posterior", names, message)

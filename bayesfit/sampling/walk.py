@@ -1,7 +1,7 @@
 """Random-walk Metropolis, for a few parameters where gradients mislead or are dear.
 
-They mislead NUTS in a likelihood with steps or walls. Many walkers move at once, since a batch costs little more than one
-point, and each reported chain is several walkers' paths, one after another.
+They mislead NUTS in a likelihood with steps or walls. Many walkers move at once, since a batch
+costs little more than one point, and each reported chain is several walkers' paths in a row.
 """
 
 import numpy as np

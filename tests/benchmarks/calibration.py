@@ -221,7 +221,9 @@ def judge(results):
         sep="\n",
     )
     print(
-        f"\n{len(p_values)} tests of uniformity; the limit for the least p is {0.05 / len(p_values):.4f}\n"
+        "\n"
+        f"{len(p_values)} tests of uniformity; the limit for the least p is "
+        f"{0.05 / len(p_values):.4f}\n"
     )
     print(
         "| model | replicates | coverage | no interval |\n|---|---|---|---|", *cover_rows, sep="\n"
