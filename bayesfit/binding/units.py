@@ -83,7 +83,7 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
     law = path[top]
     assert isinstance(law, Call)
     argument = next(k for k, node in written_arguments(law).items() if node is path[top - 1])
-    steps = [(node, below) for below, node in itertools.pairwise(path) if _step(node)]
+    steps = [(node, below) for below, node in itertools.pairwise(path[:top]) if _step(node)]
     beside: list[Node] = []
     while steps and _step(steps[0][0]) in ("+", "neg", "columns", "list"):
         node, below = steps.pop(0)

@@ -77,8 +77,12 @@ def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
     return [status(str(name), estimate) for name, estimate in estimates.items()]
 
 
-def prior_shifts(fit: "Fit") -> pd.Series:
-    """Each parameter's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
+def shifts(fit: "Fit") -> pd.Series:
+    """Each row's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
     mle, mode = fit.mle.table, fit.map.table
-    shifts = (mode["estimate"] - mle["estimate"]) / mle["se"].where(mle["se"] > 0)
-    return shifts.where(np.isfinite(shifts))[fit.problem.rows.kinds == "parameter"]
+    moves = (mode["estimate"] - mle["estimate"]) / mle["se"].where(mle["se"] > 0)
+    return moves.where(np.isfinite(moves))
+
+
+def prior_shifts(fit: "Fit") -> pd.Series:
+    return shifts(fit)[fit.problem.rows.kinds == "parameter"]

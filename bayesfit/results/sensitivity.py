@@ -8,6 +8,7 @@ import pandas as pd
 from bayesfit.binding.values import unknown
 from bayesfit.compiler.evaluate import Evaluator
 from bayesfit.errors import NotComputedError
+from bayesfit.results.overview import has_draws, shifts
 from bayesfit.results.posterior import Posterior
 from bayesfit.sampling.chains import arviz
 
@@ -22,17 +23,16 @@ _DRAWS_AT_A_TIME = 500
 
 def sensitivity(fit: "Fit") -> pd.DataFrame:
     has_shift = "mle" in fit.answers and "map" in fit.answers
-    has_draws = "posterior" in fit.answers and fit.posterior.sample.chains is not None
-    if not has_shift and not has_draws:
+    if not has_shift and not has_draws(fit):
         raise NotComputedError(
             "sensitivity needs the MLE and the MAP, or posterior draws; fit again without methods="
         )
     both = fit.compare()
     table = both[["mle", "map"]].copy()
     moved = both["map"] - both["mle"]
-    table["shift"] = (moved / both["mle_se"].where(both["mle_se"] > 0)).mask(moved == 0, 0.0)
+    table["shift"] = shifts(fit).mask(moved == 0, 0.0) if has_shift else np.nan
     table["prior"] = table["likelihood"] = np.nan
-    if has_draws:
+    if has_draws(fit):
         with np.errstate(all="ignore"):
             table["prior"] = _power_scaled(fit.posterior, _log_prior(fit.posterior))
             table["likelihood"] = _power_scaled(fit.posterior, _log_likelihood(fit.posterior))
