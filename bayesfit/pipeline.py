@@ -72,10 +72,8 @@ class _Solver:
         try:
             return work()
         except _NUMERICAL_FAILURES as error:
-            message = (
-                f"The {METHOD_NAMES[method]} could not be computed ({type(error).__name__}: "
-                f"{error}). Give `start` values, or simplify the model."
-            )
+            reason = str(error).partition("\n")[0] or type(error).__name__
+            message = f"The {METHOD_NAMES[method]} could not be computed ({reason}). Give `start` values, or simplify the model."
             return failed(Finding("not_converged", method, self.problem.rows.names, message))
 
     def point(self, method: str) -> Estimate:

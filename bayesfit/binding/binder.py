@@ -156,7 +156,9 @@ class Binder(Scope):
         if call.function == "Choice":
             return self._choice(name, *parameters.listed(self, name, shape, axes, call))
         law = self._law_by_level(bind_law(self, call, outermost="Ordered"), statement)
-        shape = _full_shape(statement, shape, axes, law)
+        # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
+        each_level = len(axes) == 1 and axes[0] is not None and axes[0].name not in self.responses
+        shape = _full_shape(statement, shape, each_level, law)
         axes = (*axes, None)[: len(shape)] if axes else ()
         if law.name == "Ordered":
             value = parameters.ordered(name, shape, law, axes)
@@ -309,13 +311,11 @@ def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:
     )
 
 
-def _full_shape(statement: Statement, declared: Shape, axes: Axes, law: Law) -> Shape:
+def _full_shape(statement: Statement, declared: Shape, each_level: bool, law: Law) -> Shape:
     batch, event = law_shape(law)
     if not declared:
         return batch + event
-    if event and (
-        declared[-1:] != event or (len(declared) == 1 and any(axes) and law.name != "Dirichlet")
-    ):
+    if event and (declared[-1:] != event or each_level):
         declared += event
     try:
         if np.broadcast_shapes(declared, batch + event) == declared:

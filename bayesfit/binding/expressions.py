@@ -180,6 +180,14 @@ class Scope:
                 self.check_finite(operand, written, operation in ("where", "minimum", "maximum"))
         if operation == "columns" and any(operand.ndim > 1 for operand in operands):
             raise node.span.error("columns() takes single columns", "a matrix is one already")
+        left, right = operands[0], operands[-1]
+        if (
+            operation == "@"
+            and left.rows
+            and left.ndim == 1 < left.size
+            and right.shape[:1] == (1,)
+        ):
+            operands[0] = apply("columns", left)  # an n-by-1 matrix was read as a column
         return apply(operation, *operands)
 
     def _compare_label(self, node: Operation) -> Value:

@@ -75,7 +75,12 @@ def _scale_rows(matrix: Any, factor: np.ndarray) -> Any:
 
 
 def _total(forms: Sequence[LinearForm]) -> LinearForm | None:
-    terms = tuple(term for form in forms for term in form.terms)
+    sharing: dict[int, list[tuple[Any, Value]]] = {}
+    for term in (term for form in forms for term in form.terms):
+        sharing.setdefault(id(term[0]), []).append(term)
+    terms = tuple(
+        (each[0][0], apply("+", *(value for _, value in each))) for each in sharing.values()
+    )
     effects = tuple(effect for form in forms for effect in form.effects)
     if len(terms) + len(effects) > _MOST_TERMS:
         return None

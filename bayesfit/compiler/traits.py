@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from bayesfit.binding.bound import Bound, Law
 from bayesfit.binding.laws import support
 from bayesfit.binding.values import Apply, Known, Unknown, Value, is_operation, walk
+from bayesfit.language.distributions import REAL
 
 CONSTANT, AFFINE, LINKED, GENERAL = range(4)
 _REARRANGING = ("+", "neg", "list", "join", "columns", "flatten", "reshape", "transpose")
@@ -89,6 +90,14 @@ def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
         in_slopes = degrees(values, (continuous & slopes), positive)
         linear = all(in_slopes[v] <= LINKED for v in values)
     walls = any(continuous & end.unknowns for line in bound.observed for end in support(line.law))
+    # As in Poisson(a + b*x): nothing but a wall keeps the argument in its range.
+    unbounded = {p.name for p in bound.parameters if p.law.core.distribution.support is REAL}
+    walls = walls or any(
+        degree[value] == AFFINE and not unbounded.isdisjoint(value.unknowns & continuous)
+        for law in laws
+        for name, value in law.arguments.items()
+        if law.distribution.domain(name).lower == 0
+    )
     corners = any(is_operation(step, *_CORNERED) and continuous & step.unknowns for step in steps)
     in_effects = degrees(values, effects)
     return Traits(

@@ -56,15 +56,24 @@ class Origin:
     row_numbers: np.ndarray | None = None  # as a spreadsheet shows them
     row_noun: str = "line"
     decimal_marks: str = ""  # "." or "," if the file settles it, both if either is likely
+    positions: np.ndarray | None = None  # of these rows in the source, if they are only some
+
+    def take(self, rows: np.ndarray) -> "Origin":
+        index, numbers = (
+            None if each is None else each[rows] for each in (self.index, self.row_numbers)
+        )
+        positions = rows if self.positions is None else self.positions[rows]
+        return replace(self, index=index, row_numbers=numbers, positions=positions)
 
     def place(self, position: int) -> str:
+        row = f"row {position + 1}"
+        if self.positions is not None and position < len(self.positions):
+            row = f"row {self.positions[position] + 1}"
         if self.row_numbers is not None and position < len(self.row_numbers):
-            return (
-                f"row {position + 1} ({self.row_noun} {self.row_numbers[position]} of {self.file})"
-            )
+            return f"{row} ({self.row_noun} {self.row_numbers[position]} of {self.file})"
         if self.index is not None and position < len(self.index):
-            return f"row {position + 1} (index {self.index[position]})"
-        return f"row {position + 1}"
+            return f"{row} (index {self.index[position]})"
+        return row
 
 
 def distinct(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -68,6 +68,22 @@ class Table:
     def __getitem__(self, name: str) -> Column:
         return self._column(name, as_labels=False)
 
+    def __reduce__(self) -> tuple[Any, ...]:
+        """A table of some rows travels without the others."""
+        if self._rows is None:
+            return Table, (self._entries, self._origin)
+        try:
+            entries = {name: self._detached(name) for name in self._entries}
+        except DataError:  # the receiver must meet the same fault, wherever it lies
+            return Table, (self._entries, self._origin, self._rows)
+        return Table, (entries, self._origin.take(self._rows))
+
+    def _detached(self, name: str) -> _Entry:
+        """The kept rows, converted in the ways that the whole column has been."""
+        ways = list(self._entry(name).whole) or [False]
+        whole = {as_labels: self._column(name, as_labels) for as_labels in ways}
+        return _Entry(whole[min(ways)], whole=whole)
+
     def __repr__(self) -> str:
         return f"Table({listing(self.names)})"
 
@@ -96,7 +112,9 @@ class Table:
 
     def take(self, rows: np.ndarray, length: int) -> "Table":
         """Those rows (positions or a mask) of every column that has `length` rows."""
-        rows = np.arange(length)[rows] if len(rows) else np.arange(0)
+        rows = (
+            np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, dtype=int)
+        )
         entries = {name: entry.take(rows, length) for name, entry in self._entries.items()}
         changed = [new.rows for name, new in entries.items() if new is not self._entries[name]]
         return Table(entries, self._origin, changed[0] if changed else self._rows)

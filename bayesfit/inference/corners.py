@@ -50,6 +50,8 @@ def settle_at_corner(
         points = x + np.concatenate([tries * length for length in (1.0, 0.3, 0.03, 1e-3, 1e-5)])
         if len(points) and (values := objective.values(points)).max() > value + 1e-12:
             x, value = points[values.argmax()], float(values.max())
+        if walls and (slid := _slide(objective, x, value, scales, zeros)) is not None:
+            x, value, walls = slid, objective.value(slid), []
         trail.append((value, x))
         if (gain := value - before) < 1e-9:
             break
@@ -77,6 +79,29 @@ def settle_at_corner(
         zeros=zeros,
         secant=not smooth,
     )
+
+
+def _slide(
+    objective: Objective, x: np.ndarray, value: float, scales: np.ndarray, zeros: tuple[int, ...]
+) -> np.ndarray | None:
+    """A better point, if there is one, along a wall that lies across the axes."""
+    from scipy.optimize import minimize
+
+    axes = np.delete(np.diag(scales), list(zeros), axis=1)
+    count = axes.shape[1]
+    if count < 2:
+        return None
+    # Each edge of the first simplex points to the side on which the data is possible.
+    sides = np.where(np.isfinite(objective.values(x + 0.01 * axes.T)), 0.5, -0.5)
+    options = {"initial_simplex": np.vstack([np.zeros(count), np.diag(sides)]), "adaptive": True}
+    options |= {"xatol": 1e-9, "fatol": 1e-11, "maxfev": min(500 * count, 5000)}
+    found = minimize(
+        lambda u: -objective.value(x + axes @ u),
+        np.zeros(count),
+        method="Nelder-Mead",
+        options=options,
+    )
+    return x + axes @ found.x if -found.fun > value + 1e-8 else None
 
 
 def _stepping(objective: Objective, x: np.ndarray, scales: np.ndarray) -> list[int]:

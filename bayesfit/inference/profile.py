@@ -1,6 +1,8 @@
 """Profiles: the objective along one row, with everything else at its best."""
 
 from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import permutations
 
 import numpy as np
 from scipy.linalg import null_space
@@ -117,6 +119,22 @@ class Profiler:
         same = self.basis.shape == mode.basis.shape
         self.slopes = reading.slopes if same else rows.slopes(mode.inside, self.basis, mode.choice)
 
+    @cached_property
+    def _is_on_a_slanted_wall(self) -> bool:
+        """Whether backing one coordinate off its wall frees another. A profile would then have to
+        slide along the wall, which the walk cannot do.
+        """
+        mode = self.mode
+        if len(mode.walls) < 2 or mode.rough is None:
+            return False
+        steps = mode.rough[:, mode.rough[list(mode.walls)].any(axis=0)].T
+        inward = (
+            steps
+            * np.where(np.isfinite(self.objective.values(mode.x + 0.01 * steps)), 1, -1)[:, None]
+        )
+        pairs = [0.01 * a - 1e-5 * b for a, b in permutations(inward, 2)]
+        return bool(np.isfinite(self.objective.values(mode.x + np.array(pairs))).any())
+
     def _value(self, row: int, x: np.ndarray) -> np.ndarray:
         return self.rows(x, self.mode.choice)[..., row]
 
@@ -142,6 +160,8 @@ class Profiler:
         estimate = float(self.reading.estimates[row])
         if self.reading.heading[row] == side:
             return estimate
+        if self._is_on_a_slanted_wall:
+            return np.nan
         slope, point = self.slopes[row], None
         for _ in range(4):
             if (walk := self._walk(slope, side)) is None:

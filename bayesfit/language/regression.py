@@ -66,6 +66,8 @@ def parse_regression(
             raise left.error(f"`{form}` takes two columns", f"{form}({', '.join(names)})")
         response, second = parts
         check_expression(second)
+    if isinstance(response, Call) and response.function == "I" and len(response.children) == 1:
+        (response,) = response.children
     check_expression(response)
     if form == "cbind" and family.response != "trials":
         raise left.error("cbind() counts successes and failures", 'pass family="binomial"')

@@ -134,7 +134,7 @@ def _samplers(
             yield metropolis
         elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
             yield gibbs
-        few = density.size <= MOST_PARAMETERS and metropolis.trial.efficiency > 0
+        few = density.size <= MOST_PARAMETERS
         if few and target.is_exact and density.traits.cornered:
             yield Walk(metropolis)
             return

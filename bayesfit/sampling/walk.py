@@ -21,14 +21,17 @@ class Walk:
     def __init__(self, guide: Metropolis) -> None:
         self.guide, self.generator = guide, guide.generator
         trial = guide.trial
-        shares = special.softmax(trial.log_weights / 2)
-        picks = self.generator.choice(len(trial.u), _WALKERS, p=shares)
-        self.u, self.values = trial.u[picks], trial.values[picks]
-        size = self.u.shape[1]
-        self.root = np.eye(size)
+        size = guide.size
+        self.u, self.root = np.zeros((_WALKERS, size)), np.eye(size)
+        if trial.efficiency > 0:
+            shares = special.softmax(trial.log_weights / 2)
+            self.u = trial.u[self.generator.choice(len(trial.u), _WALKERS, p=shares)]
+        self.values = guide.log_density(self.u)
+        self.shortest = -5.0  # at first, since the mode may be the tip of a narrow wedge
         for steps in _WARM_UP:
             seen = self._walk(steps // 5, 5)[0][:, steps // 10 :].reshape(-1, size)
             self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen.T)) + 1e-9 * np.eye(size))
+            self.shortest = min(self.shortest + 2, -0.9)
 
     def _walk(self, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
         guide, generator, size = self.guide, self.generator, self.u.shape[1]
@@ -36,7 +39,9 @@ class Walk:
         for step in range(draws * thinning):
             guide.progress.update("Sampling", step, draws * thinning)
             # Steps of many lengths suit both the narrow and wide parts.
-            lengths = 10 ** generator.uniform(-0.9, 0.4, (_WALKERS, 1)) * 2.4 / np.sqrt(size)
+            lengths = (
+                10 ** generator.uniform(self.shortest, 0.4, (_WALKERS, 1)) * 2.4 / np.sqrt(size)
+            )
             moves = lengths * generator.standard_normal(self.u.shape) @ self.root.T
             tried = self.u + moves
             values = guide.log_density(tried)

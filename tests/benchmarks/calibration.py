@@ -20,6 +20,7 @@ from scipy import special, stats
 
 import bayesfit as bf
 from bayesfit.inference.findings import ALARMS
+from bayesfit.sampling import sample
 from bayesfit.sampling.metropolis import Metropolis
 
 ROWS = 12
@@ -163,7 +164,8 @@ def replicate(kind, sampler, number):
     if sampler != "auto":  # these are slow, and a rank needs few draws
         options = {"methods": "posterior", "ess": 100, "sampler": sampler.replace("walk", "auto")}
     distrust = mock.patch.object(Metropolis, "is_safe", False)
-    with distrust if sampler == "walk" else nullcontext():
+    one_run = mock.patch.object(sample, "_NUTS_ROUNDS", 1)
+    with {"walk": distrust, "nuts": one_run}.get(sampler, nullcontext()):
         fit = bf.fit(KINDS[kind].__doc__, data, seed=number, progress=False, **options)
     ranks = {}
     for name, value in truth.items():
@@ -204,9 +206,8 @@ def judge(results):
         used = ", ".join(
             f"{name} ({n})" for name, n in Counter(r["sampler"] for r in runs).most_common()
         )
-        rank_rows.append(
-            f"| {kind} | {used} | {min(own):.3f} | {sum(r['doubted'] for r in runs)} |"
-        )
+        flagged = sum(r["doubted"] for r in runs) if key.endswith("auto") else ""
+        rank_rows.append(f"| {kind} | {used} | {min(own):.3f} | {flagged} |")
         shares, missing = [], 0
         for name in runs[0]["covered"]:
             given = [r["covered"][name] for r in runs if r["covered"][name] is not None]
