@@ -73,7 +73,10 @@ class _Solver:
             return work()
         except _NUMERICAL_FAILURES as error:
             reason = str(error).partition("\n")[0] or type(error).__name__
-            message = f"The {METHOD_NAMES[method]} could not be computed ({reason}). Give `start` values, or simplify the model."
+            message = (
+                f"The {METHOD_NAMES[method]} could not be computed ({reason}). Give `start` "
+                "values, or simplify the model."
+            )
             return failed(Finding("not_converged", method, self.problem.rows.names, message))
 
     def point(self, method: str) -> Estimate:

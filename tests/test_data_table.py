@@ -209,3 +209,13 @@ def test_take_leaves_other_lengths_alone():
     table = as_table({"x": [1, 2, 3], "z": [4, 5], "n": 6, "s": "abc"}).take(np.array([2]), 3)
     assert [table[name].values.tolist() for name in table.names] == [[3], [4, 5], 6, 0]
     assert (table.place(0, "x"), table.place(0, "z")) == ("row 3", "row 1")
+
+
+def test_some_rows_travel_without_the_others():
+    table = as_table({"y": np.arange(100_000.0)}).take(np.array([7, 9]), 100_000)
+    table.factor("y")
+    sent = pickle.dumps(table)
+    received = pickle.loads(sent)
+    assert len(sent) < 2000
+    assert (received["y"].kind, received.numbers("y").tolist()) == ("number", [7, 9])
+    assert received.place(1, "y") == "row 10"

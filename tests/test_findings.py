@@ -284,3 +284,19 @@ def test_profile_intervals_are_where_the_likelihood_falls_by_chi_square():
     assert profile[["lower", "upper"]].to_numpy() == approx(
         np.array([ends, np.exp(-ends[::-1])]), rel=1e-5
     )
+
+
+def test_walls_across_the_axes_give_the_linear_programs_answer():
+    y, design = 1 + 2 * T + np.sin(9 * T), np.c_[np.ones(60), T]
+    spec = "a ~ Flat()\nb ~ Flat()\nw ~ HalfFlat()\ny ~ Uniform(a + b*t - w, a + b*t + w)"
+    fit = bf.fit(spec, {"t": T, "y": y}, seed=1)
+    sides = np.c_[np.r_[design, -design], -np.ones(120)]
+    program = optimize.linprog([0, 0, 1], sides, np.r_[y, -y], bounds=(None, None))
+    assert fit.mle.table.estimate.to_numpy() == approx(program.x, rel=1e-6)
+    assert {f.code for f in fit.findings} == {"boundary"}
+
+
+def test_a_prior_that_leaves_an_arguments_range_meets_a_wall():
+    fit = bf.fit("p ~ Normal(0.5, 100)\ny ~ Bernoulli(p)", {"y": [1, 1, 1]}, seed=1)
+    assert fit.mle.table.estimate["p"] == approx(1)
+    assert fit.posterior.table["mean"]["p"] == approx(0.8, abs=0.02)

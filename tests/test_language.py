@@ -233,3 +233,11 @@ def test_input_past_a_limit_is_refused(text):
 def test_a_tower_of_powers_is_refused():
     with pytest.raises(bf.BayesfitError, match="gives inf"):
         bf.fit("a ~ Flat()\ny ~ Normal(a * 9**9**9, 1)", DATA)
+
+
+def test_a_dirichlet_by_level_or_over_the_responses_levels():
+    data = {"g": list("aabbbb"), "k": [0, 1, 0, 1, 1, 1]}
+    each = bf.fit("p[g] ~ Dirichlet([1, 1])\nk ~ Categorical(p[g])", data, methods="mle").mle.table
+    assert each.estimate[["p[a, 1]", "p[b, 1]"]].tolist() == approx([0.5, 0.75])
+    over = bf.fit("p[g] ~ Dirichlet([1, 1])\ng ~ Categorical(p)", data, methods="mle").mle.table
+    assert over.estimate.to_dict() == approx({"p[a]": 1 / 3, "p[b]": 2 / 3})

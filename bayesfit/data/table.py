@@ -79,10 +79,9 @@ class Table:
         return Table, (entries, self._origin.take(self._rows))
 
     def _detached(self, name: str) -> _Entry:
-        """The kept rows, converted in the ways that the whole column has been."""
-        ways = list(self._entry(name).whole) or [False]
-        whole = {as_labels: self._column(name, as_labels) for as_labels in ways}
-        return _Entry(whole[min(ways)], whole=whole)
+        """The kept rows, converted as the whole column is."""
+        whole = {way: self._column(name, way) for way in {False, *self._entry(name).whole}}
+        return _Entry(whole[False], whole=whole)
 
     def __repr__(self) -> str:
         return f"Table({listing(self.names)})"

@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from bayesfit.inference.climb import Trail, bfgs, newton, whiten
+from bayesfit.inference.climb import Trail, best_of, bfgs, newton, whiten
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
@@ -48,8 +48,8 @@ def settle_at_corner(
         tries = np.concatenate([basis.T, np.diag(scales)[[*free, *steps]]])
         tries = np.concatenate([tries, -tries])
         points = x + np.concatenate([tries * length for length in (1.0, 0.3, 0.03, 1e-3, 1e-5)])
-        if len(points) and (values := objective.values(points)).max() > value + 1e-12:
-            x, value = points[values.argmax()], float(values.max())
+        if (better := best_of(objective, points, value + 1e-12)) is not None:
+            x, value = better, objective.value(better)
         if walls and (slid := _slide(objective, x, value, scales, zeros)) is not None:
             x, value, walls = slid, objective.value(slid), []
         trail.append((value, x))
@@ -85,23 +85,42 @@ def _slide(
     objective: Objective, x: np.ndarray, value: float, scales: np.ndarray, zeros: tuple[int, ...]
 ) -> np.ndarray | None:
     """A better point, if there is one, along a wall that lies across the axes."""
-    from scipy.optimize import minimize
+    from scipy.optimize import differential_evolution
 
     axes = np.delete(np.diag(scales), list(zeros), axis=1)
-    count = axes.shape[1]
+    count, generator = axes.shape[1], np.random.default_rng(0)
     if count < 2:
         return None
-    # Each edge of the first simplex points to the side on which the data is possible.
-    sides = np.where(np.isfinite(objective.values(x + 0.01 * axes.T)), 0.5, -0.5)
-    options = {"initial_simplex": np.vstack([np.zeros(count), np.diag(sides)]), "adaptive": True}
-    options |= {"xatol": 1e-9, "fatol": 1e-11, "maxfev": min(500 * count, 5000)}
-    found = minimize(
-        lambda u: -objective.value(x + axes @ u),
-        np.zeros(count),
-        method="Nelder-Mead",
-        options=options,
+    # A population, from the widest stretch that is possible, takes on the walls' own directions.
+    tried = generator.normal(size=(3000, count)) * 10 ** np.linspace(0, -4, 3000)[:, None]
+    tried = tried[np.isfinite(objective.values(x + tried @ axes.T))][: 15 * count]
+    if len(tried) < 5:
+        return None
+    found = differential_evolution(
+        lambda u: -objective.values(x + u.T @ axes.T),
+        [(-100, 100)] * count,
+        init=np.vstack([tried, np.zeros(count)]),
+        strategy="randtobest1bin",
+        recombination=1.0,
+        tol=0,
+        atol=1e-12,
+        polish=False,
+        vectorized=True,
+        updating="deferred",
+        rng=generator,
     )
-    return x + axes @ found.x if -found.fun > value + 1e-8 else None
+    if not -found.fun > value + 1e-8:
+        return None
+    return _firmly_inside(objective, x + axes @ found.x, x + axes @ tried.mean(axis=0))
+
+
+def _firmly_inside(objective: Objective, x: np.ndarray, inside: np.ndarray) -> np.ndarray | None:
+    """One point and a batch round differently, and on a wall that decides what is possible."""
+    points = (x + share * (inside - x) for share in (0, 1e-14, 1e-12, 1e-10))
+    return next(
+        (p for p in points if objective.gradient(p)[0] > -np.inf and objective.value(p) > -np.inf),
+        None,
+    )
 
 
 def _stepping(objective: Objective, x: np.ndarray, scales: np.ndarray) -> list[int]:
@@ -134,5 +153,5 @@ def _against_wall(
         wall = x + low * step
         at, near = objective.values(np.array([wall, wall - 1e-4 * step]))
         if at >= value - 1e-12 and at > near:
-            return wall
+            return _firmly_inside(objective, wall, wall - step)
     return None

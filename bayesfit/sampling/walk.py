@@ -12,7 +12,7 @@ from bayesfit.sampling.metropolis import Metropolis
 
 MOST_PARAMETERS = 15
 _WALKERS = 16 * CHAINS
-_WARM_UP = (100, 150, 250, 400)
+_FEWEST_STAGES, _MOST_STAGES = 3, 30  # of warm-up, each of which reshapes the steps
 
 
 class Walk:
@@ -28,10 +28,19 @@ class Walk:
             self.u = trial.u[self.generator.choice(len(trial.u), _WALKERS, p=shares)]
         self.values = guide.log_density(self.u)
         self.shortest = -5.0  # at first, since the mode may be the tip of a narrow wedge
-        for steps in _WARM_UP:
-            seen = self._walk(steps // 5, 5)[0][:, steps // 10 :].reshape(-1, size)
-            self.root = np.linalg.cholesky(np.atleast_2d(np.cov(seen.T)) + 1e-9 * np.eye(size))
-            self.shortest = min(self.shortest + 2, -0.9)
+        for stage in range(_MOST_STAGES):
+            paths = self._walk(40, 5)[0][:, 20:]
+            # Walkers caught in a corner start again from where the liveliest are.
+            order = np.argsort(np.diff(paths, axis=1).any(axis=2).sum(axis=1), kind="stable")
+            stuck, lively = order[: _WALKERS // 4], order[-_WALKERS // 4 :]
+            self.u[stuck], self.values[stuck] = self.u[lively], self.values[lively]
+            seen = paths[order[_WALKERS // 4 :]].reshape(-1, size)
+            root = np.linalg.cholesky(np.atleast_2d(np.cov(seen.T)) + 1e-12 * np.eye(size))
+            growth = np.linalg.norm(np.linalg.solve(self.root, root), 2)
+            self.root, self.shortest = root, min(self.shortest + 2, -0.9)
+            if stage >= _FEWEST_STAGES and growth < 1.15 and np.diag(root).min() > 1e-5:
+                break
+        self._walk(1, 200)  # to forget the copying
 
     def _walk(self, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
         guide, generator, size = self.guide, self.generator, self.u.shape[1]
