@@ -176,3 +176,14 @@ def test_a_correlation_on_its_edge_is_exactly_one():
     fit = bf.fit("y ~ x + (x | g)", data, methods="mle")
     assert fit.mle.table.estimate["cor(Intercept,x|g)"] == 1
     assert [f.code for f in fit.findings] == ["boundary"]
+
+
+@pytest.mark.parametrize(("response", "family"), [("y", "gaussian"), ("k", "poisson")])
+def test_weights_equal_repeated_rows_within_groups(response, family):
+    data, formula = D.assign(n=np.arange(ROWS) % 4), f"{response} ~ x + (x | outer)"
+    weighted = bf.fit(formula, data, family=family, weights="n", methods="mle").mle
+    repeated = bf.fit(
+        formula, data.loc[data.index.repeat(data.n)], family=family, methods="mle"
+    ).mle
+    assert weighted.loglik == approx(repeated.loglik)
+    assert weighted.table.to_numpy() == approx(repeated.table.to_numpy(), rel=1e-3)

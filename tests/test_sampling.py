@@ -2,6 +2,7 @@
 
 import io
 import os
+import pickle
 import signal
 import subprocess
 import sys
@@ -163,6 +164,7 @@ def test_threads_give_the_same_answers():
 
 SCRIPT = """
 import os
+import pickle
 os.fork = None
 import bayesfit as bf
 spec = "rate ~ Gamma(3, 1)\\ny ~ Poisson(rate)"
@@ -187,3 +189,11 @@ def test_a_bare_script_is_quiet_and_stops_on_ctrl_c(tmp_path):
         errors = run.communicate()[1]
     assert errors.startswith("Traceback")
     assert errors.rstrip().endswith("KeyboardInterrupt")
+
+
+def test_a_fit_can_come_back_from_another_process():
+    fit = bf.fit("y ~ scale(x) + (1 | g)", LINE, seed=1)
+    fit.mle.profile()
+    received = pickle.loads(pickle.dumps(fit))
+    assert str(received) == str(fit)
+    assert received.predict().equals(fit.predict())

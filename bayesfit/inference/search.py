@@ -119,7 +119,7 @@ class _Searcher:
         if objective.target == "posterior":
             return settle(Unkinked(objective, kinks), x, self.origin, trail)
         for _ in range(6):
-            x = climb_with_kinks(objective, x, kinks, self._scales(x))
+            x = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
             sides = np.sign(x[kinks.places] - kinks.centres)
             zeros = tuple(kinks.places[sides == 0].tolist())
             mode = settle(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
@@ -128,13 +128,6 @@ class _Searcher:
                 return mode
             x = mode.x
         return replace(mode, status="not_converged")
-
-    def _scales(self, x: np.ndarray) -> np.ndarray:
-        """Each coordinate's standard error if the others were known."""
-        curvature = self.objective.curvature(x)
-        inverse = np.linalg.inv(curvature.axes)
-        diagonal = np.abs(np.einsum("ij,ij->j", inverse, curvature.matrix @ inverse))
-        return np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
 
     def _main_ascent(self, earlier: Mode | None) -> Mode:
         objective = self.objective

@@ -58,8 +58,14 @@ def settle(
     edges: list[_Edge] = []
     for tolerance in (1e-5, *[1e-17] * 8):
         pinned = np.column_stack([held, *(edge.outward for edge in edges)])
-        top = newton(objective, x, pinned, trail, tolerance)
-        if top.value == -np.inf or _has_no_maximum(objective, top, origin, trail):
+        top = Top(x, objective.value(x), np.inf)
+        if not _fits_exactly(objective, top, origin):
+            top = newton(objective, x, pinned, trail, tolerance)
+        if (
+            top.value == -np.inf
+            or _fits_exactly(objective, top, origin)
+            or _keeps_gaining(objective, top, origin, trail)
+        ):
             status: Status = "unbounded" if top.value > -np.inf else "not_converged"
             return Mode(
                 top.x,
@@ -81,17 +87,19 @@ def settle(
     return replace(mode, zeros=zeros)
 
 
-def _has_no_maximum(objective: Objective, top: Top, origin: np.ndarray, trail: Trail) -> bool:
-    """Either a logarithm gains as much with every step outward, or the model fits so exactly that
-    only rounding error is left to explain.
-    """
+def _keeps_gaining(objective: Objective, top: Top, origin: np.ndarray, trail: Trail) -> bool:
+    """Whether a logarithm that has gone far gains as much with every step outward."""
     far = far_logs(objective, top.x, origin)
-    if not far.any():
+    if top.converged or not far.any():
         return False
-    if not top.converged:
-        earlier = [value for value, x in trail if 2 < far @ (top.x - x) / (far @ far) < 12]
-        if earlier and top.value - max(earlier) > 0.1:
-            return True
+    earlier = [value for value, x in trail if 2 < far @ (top.x - x) / (far @ far) < 12]
+    return bool(earlier) and top.value - max(earlier) > 0.1
+
+
+def _fits_exactly(objective: Objective, top: Top, origin: np.ndarray) -> bool:
+    """Whether a spread has shrunk until only rounding error is left to explain."""
+    if not far_logs(objective, top.x, origin).any():
+        return False
     count = sum(line.count for line in objective.density.bound.observed)
     nudge = 1e-15 * top.x * ~objective.bounded
     nudged = objective.values(top.x + np.array([nudge, nudge * np.resize([1, -1], len(nudge))]))

@@ -29,6 +29,9 @@ class PointEstimate:
     def __init__(self, method: Literal["mle", "map"], problem: Problem, estimate: Estimate) -> None:
         self.method, self.problem, self.estimate = method, problem, estimate
 
+    def __reduce__(self) -> tuple[type, tuple[str, Problem, Estimate]]:
+        return PointEstimate, (self.method, self.problem, self.estimate)
+
     def __repr__(self) -> str:
         return f"{METHOD_NAMES[self.method]}; intervals: {self.interval_method}\n{self.table!r}"
 

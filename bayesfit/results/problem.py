@@ -13,6 +13,10 @@ class Problem:
     bound: Bound
     level: float = 0.95
 
+    def __reduce__(self) -> tuple[type, tuple[Bound, float]]:
+        """Linked programs do not pickle, and are quickly made again."""
+        return Problem, (self.bound, self.level)
+
     @cached_property
     def density(self) -> Density:
         return Density(self.bound)
