@@ -1,5 +1,6 @@
 """What each command does. Each imports only what it needs, and only after its paths are checked."""
 
+import atexit
 import gc
 import json
 import sys
@@ -30,6 +31,8 @@ def _import_engine() -> None:
             import bayesfit.api  # noqa: F401
         finally:
             gc.freeze()
+            gc.set_threshold(100_000)  # SciPy and ArviZ are still to come
+            atexit.register(gc.freeze)
             gc.enable()
 
 

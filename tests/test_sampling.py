@@ -165,8 +165,11 @@ def test_threads_give_the_same_answers():
 SCRIPT = """
 import os
 import pickle
+import subprocess
 os.fork = None
 import bayesfit as bf
+bf.fit  # PyMC's imports may look for a compiler, but nothing after them starts a process
+subprocess.Popen.__init__ = None
 spec = "rate ~ Gamma(3, 1)\\ny ~ Poisson(rate)"
 print(bf.fit(spec, {"y": [2, 4, 6]}, sampler="nuts", ess=100).findings, flush=True)
 bf.fit(spec, {"y": [2, 4, 6]}, sampler="nuts", ess=100_000)

@@ -1,10 +1,11 @@
 """Bound values and laws as PyTensor tensors and PyMC distributions."""
 
+import sys
 import threading
 import warnings
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pymc as pm
@@ -20,6 +21,7 @@ from bayesfit.language.distributions import PRACTICALLY_INFINITE
 
 # Rewrites look for these, as in 1 - p and x ** 2, so they are part of a graph, not its input.
 _LITERALS = (-1.0, 0.0, 0.5, 1.0, 2.0)
+_C_LOOP = "pytensor.link.c.cvm"
 _PYTENSOR = threading.RLock()
 _CACHE: LRUCache[Any, Any] = LRUCache(256)
 
@@ -29,7 +31,16 @@ def building() -> Iterator[None]:
     """Guards work on graphs: PyTensor is not thread-safe, and warns of nothing a user can mend."""
     with _PYTENSOR, warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        yield
+        # Importing this module runs a C++ compiler, even for PyTensor's pure Python modes, which
+        # do without it if the import fails.
+        blocked = _C_LOOP not in sys.modules
+        if blocked:
+            sys.modules[_C_LOOP] = cast(Any, None)
+        try:
+            yield
+        finally:
+            if blocked:
+                del sys.modules[_C_LOOP]
 
 
 def _is_literal(value: Known) -> bool:

@@ -78,16 +78,13 @@ def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
     values = [value for law in laws for value in law.arguments.values()]
     continuous = {p.name for p in bound.parameters if p.role != "choice"} - set(effects)
     positive = {p.name for p in bound.parameters if p.law.core.distribution.support.lower == 0}
-    # Effects are held at a constant, so that their scales count as coefficients.
     covariances = {q.value for q in bound.quantities if q.symmetric}
     degree = degrees(values, continuous, positive)
     steps = [value for value in walk(values) if isinstance(value, Apply)]
     linear = all(degree[v] <= LINKED or v in covariances for v in values)
     if effects and not linear:
-        slopes = {
-            p.name for p in bound.parameters if support(p.law)[0].unknowns or p.name not in positive
-        }
-        in_slopes = degrees(values, (continuous & slopes), positive)
+        # Correlated effects multiply several scales together, and still leave one mode.
+        in_slopes = degrees(values, continuous - positive, positive)
         linear = all(in_slopes[v] <= LINKED for v in values)
     walls = any(continuous & end.unknowns for line in bound.observed for end in support(line.law))
     # As in Poisson(a + b*x): nothing but a wall keeps the argument in its range.

@@ -111,13 +111,10 @@ class Metropolis:
         size, cost, count = self.size, self.target.cost, len(first.u)
         best = last = first
         for attempt in range(6):
-            if best.is_safe and best.efficiency > (0.8, 0.7, 0.6, 0.5, 0.4, 0.3)[attempt] * (
-                0.7 if cost * count > _FREE else 1
-            ):
-                break
-            if last.efficiency == 0 or (
-                attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
-            ):
+            # Each attempt settles for less, and for less still where trials are dear.
+            enough = (0.8 - 0.1 * attempt) * (0.7 if cost * count > _FREE else 1)
+            hopeless = attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
+            if (best.is_safe and best.efficiency > enough) or hopeless or last.efficiency == 0:
                 break
             splits = 3 if attempt in (1, 3) and size <= 15 else 1
             freedom = max(8.0, 3.0 * size) if attempt < 3 else max(4.0, size)

@@ -217,8 +217,7 @@ def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding
             "posterior",
             rows.named(rows.kinds == "parameter"),
             f"NUTS diverged in {result.divergences:,} draws even with small steps, so the "
-            "posterior "
-            'may miss a narrow region. Tighten the priors; fit.plot("pairs") shows where.',
+            "posterior may miss a narrow region. Tighten the priors; the pairs plot shows where.",
         )
 
 
