@@ -171,7 +171,7 @@ import bayesfit as bf
 bf.fit  # PyMC's imports may look for a compiler, but nothing after them starts a process
 subprocess.Popen.__init__ = None
 spec = "rate ~ Gamma(3, 1)\\ny ~ Poisson(rate)"
-print(bf.fit(spec, {"y": [2, 4, 6]}, sampler="nuts", ess=100).findings, flush=True)
+print(bf.fit(spec, {"y": [2, 4, 6]}, sampler="nuts", ess=100, seed=1).findings, flush=True)
 bf.fit(spec, {"y": [2, 4, 6]}, sampler="nuts", ess=100_000)
 """
 
@@ -200,3 +200,10 @@ def test_a_fit_can_come_back_from_another_process():
     received = pickle.loads(pickle.dumps(fit))
     assert str(received) == str(fit)
     assert received.predict().equals(fit.predict())
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_low_ess_does_not_raise_a_false_alarm(seed):
+    spec = "rate ~ Gamma(3, 1)\ny ~ Poisson(rate)"
+    fit = bf.fit(spec, {"y": [2, 4, 6]}, methods="posterior", sampler="nuts", ess=100, seed=seed)
+    assert fit.findings == ()

@@ -172,7 +172,9 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
             nuts.be_more_careful()
         if result.failing.any():
             nuts.tune = max(nuts.tune, 500)
-            draws = min(int(draws * max(result.growth, 1.5)), _MOST_STORED * settings.ess)
+            # Chains shorter than this often miss the R-hat bar by chance.
+            longer = max(int(draws * max(result.growth, 1.5)), 700)
+            draws = min(longer, _MOST_STORED * settings.ess)
         result = _Judged(rows, nuts.run(draws), settings.ess)
     return result
 
