@@ -300,3 +300,17 @@ def test_a_prior_that_leaves_an_arguments_range_meets_a_wall():
     fit = bf.fit("p ~ Normal(0.5, 100)\ny ~ Bernoulli(p)", {"y": [1, 1, 1]}, seed=1)
     assert fit.mle.table.estimate["p"] == approx(1)
     assert fit.posterior.table["mean"]["p"] == approx(0.8, abs=0.02)
+
+
+def test_a_narrow_ridge_that_bends_still_has_one_peak():
+    def curve(b):
+        return b[0] * (b[1] + x) ** (-1 / b[2])
+
+    x, truth = np.linspace(7, 12, 60), {"a": -2500, "b": 47, "c": 0.93}
+    y = curve([*truth.values()]) + 0.0005 * NOISE
+    tight = {"x_scale": "jac", "xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
+    theirs = optimize.least_squares(lambda b: curve(b) - y, [*truth.values()], "cs", **tight)
+    spec = "a ~ Flat()\nb ~ Flat()\nc ~ Flat()\ns ~ HalfFlat()\ny ~ Normal(a*(b + x)**(-1/c), s)"
+    fit = bf.fit(spec, {"x": x, "y": y}, methods="mle", start=truth)
+    assert fit.findings == ()
+    assert fit.mle.table.estimate[list(truth)].to_numpy() == approx(theirs.x, rel=1e-6)

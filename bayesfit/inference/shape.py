@@ -10,12 +10,22 @@ def is_quadratic(
 ) -> np.ndarray:
     """For each direction of unit curvature, whether the objective falls as that curvature says."""
     agrees = np.zeros(directions.shape[1], dtype=bool)
+
+    def shares_of_the_fall(*lengths: float) -> np.ndarray:
+        steps = np.array(lengths)[:, None]
+        moves = (steps[..., None] * directions[:, ~agrees].T).reshape(-1, len(x))
+        return (value - objective.values(x + moves).reshape(len(steps), -1)) / (steps**2 / 2)
+
     for length in (0.03, 0.001, 0.3):
-        if (doubtful := np.flatnonzero(~agrees)).size:
-            moves = length * directions[:, doubtful].T
-            falls = value - objective.values(x + np.concatenate([moves, -moves])).reshape(2, -1)
-            ratio = falls.mean(axis=0) / (length**2 / 2)
-            agrees[doubtful] = (falls > 0).all(axis=0) & (ratio > 0.6) & (ratio < 1.6)
+        if not agrees.all():
+            shares = shares_of_the_fall(length, -length)
+            agrees[~agrees] = (shares > 0).all(axis=0) & (np.abs(shares.mean(axis=0) - 1.1) < 0.5)
+    # A straight line soon leaves a narrow ridge that bends. Steps this short come near rounding
+    # error, so each of four must agree.
+    for length in (1e-4, 1e-5):
+        if not agrees.all():
+            shares = shares_of_the_fall(length, -length, 2 * length, -2 * length)
+            agrees[~agrees] = (np.abs(shares - 1) < 0.3).all(axis=0)
     return agrees
 
 
