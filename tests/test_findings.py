@@ -307,7 +307,7 @@ def test_a_narrow_ridge_that_bends_still_has_one_peak():
         return b[0] * (b[1] + x) ** (-1 / b[2])
 
     x, truth = np.linspace(7, 12, 60), {"a": -2500, "b": 47, "c": 0.93}
-    y = curve([*truth.values()]) + 0.0005 * NOISE
+    y = curve([*truth.values()]) + 0.002 * NOISE
     tight = {"x_scale": "jac", "xtol": 1e-15, "ftol": 1e-15, "gtol": 1e-15}
     theirs = optimize.least_squares(lambda b: curve(b) - y, [*truth.values()], "cs", **tight)
     spec = "a ~ Flat()\nb ~ Flat()\nc ~ Flat()\ns ~ HalfFlat()\ny ~ Normal(a*(b + x)**(-1/c), s)"

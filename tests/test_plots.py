@@ -151,6 +151,15 @@ def test_convergence_follows_the_conjugate_mode():
     assert mode == pytest.approx(2 * rows / (rows + 1))
 
 
+def test_convergence_keeps_subsets_that_miss_a_group():
+    groups, noise = np.repeat(np.arange(40), 4), np.random.default_rng(0).normal(size=200)
+    data = {"g": groups, "y": noise[groups] + noise[40:]}
+    fit = bf.fit("y ~ 1 + (1 | g)", data, methods="mle", seed=1)
+    rows, estimates = drawn(fit.plot("convergence", "Intercept"), "MLE")
+    assert (len(rows), rows[0]) == (8, 40)
+    assert estimates[-1] == pytest.approx(data["y"].mean())  # the groups are balanced
+
+
 @pytest.mark.parametrize(
     ("response", "family", "sign"),
     [

@@ -6,6 +6,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayesfit.binding.bound import Bound
 from bayesfit.errors import BayesfitError, NotComputedError
 from bayesfit.results.overview import answer_rows
 
@@ -14,6 +15,11 @@ if TYPE_CHECKING:
 
 _STEPS = 8
 _ESS = 200
+
+
+def _row_names(bound: Bound, drawn: Sequence[str]) -> list[str]:
+    """A group may be missing, unless its effect is drawn."""
+    return [row for q in bound.quantities for row in q.rows if q.kind != "effect" or row in drawn]
 
 
 def growth(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
@@ -33,11 +39,15 @@ def growth(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
         raise NotComputedError("this fit has one row of data, so there are no rows to add")
     order = np.random.default_rng(fit.seed).permutation(rows.kept[longest])
     length = len(rows.source.factor(longest).values)
-    least = min(fit.problem.density.size + 2, len(order) // 4 or 1)
+    density = fit.problem.density
+    least = min(density.size + 2 + 3 * density.effect_count, len(order) // 4 or 1)
     fits = {}
     for count in np.unique(np.geomspace(least, len(order), _STEPS).round().astype(int))[:-1]:
         subset = rows.source.take(np.sort(order[:count]), length)
         try:
+            # With a level missing, the coefficients may be contrasts with another one.
+            if _row_names(fit.model.bind(subset), names) != _row_names(fit.problem.bound, names):
+                continue
             fits[count] = fit.model.fit(
                 subset, methods=fit.methods, seed=fit.seed, level=fit.level, ess=_ESS
             )
@@ -47,8 +57,6 @@ def growth(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
     tables = {
         (method, count): answer_rows(each, method, names)
         for count, each in fits.items()
-        # With a level missing, the coefficients may be contrasts with another one.
-        if each.problem.rows.names == fit.problem.rows.names
         for method in fit.methods
     }
     return pd.concat(tables, names=["method", "rows", "name"]).reset_index()
