@@ -13,6 +13,7 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
+from threadpoolctl import threadpool_limits
 
 from bayesfit.api import Model, check_whole, split_options
 from bayesfit.data.table import Table, as_table
@@ -166,7 +167,8 @@ def _fit_group(model: Model, options: Mapping[str, Any], group: _Group) -> _Outc
 
 
 def _fit_chunk(model: Model, options: Mapping[str, Any], chunk: Sequence[_Group]) -> list[_Outcome]:
-    return [_fit_group(model, options, group) for group in chunk]
+    with threadpool_limits(1):  # each worker's idle BLAS threads would spin on the others' cores
+        return [_fit_group(model, options, group) for group in chunk]
 
 
 def _finishing(
@@ -198,7 +200,11 @@ def _fit_all(
     shown: bool | None,
 ) -> list[_Outcome]:
     outcomes: dict[int, _Outcome] = {}
-    with Progress(shown) as progress, closing(_finishing(model, options, groups, executor)) as done:
+    with (
+        threadpool_limits(1),  # as on a worker, so that sums round alike
+        Progress(shown) as progress,
+        closing(_finishing(model, options, groups, executor)) as done,
+    ):
         for position, outcome in done:
             outcomes[position] = outcome
             progress.update(
