@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
+from threadpoolctl import threadpool_limits
 
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.prior import Target
@@ -59,8 +60,6 @@ def in_parallel(function: Any, points: np.ndarray, cost: float, most: int) -> np
     batches = [points[start : start + step] for start in range(0, len(points), step)]
     if workers == 1 or len(batches) < 4:
         return np.concatenate([quietly(batch) for batch in batches])
-    from threadpoolctl import threadpool_limits
-
     first = quietly(batches[0])  # links the programs before the threads need them
     pool = ThreadPoolExecutor(workers)
     try:

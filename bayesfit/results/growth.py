@@ -41,12 +41,12 @@ def growth(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
     length = len(rows.source.factor(longest).values)
     density = fit.problem.density
     least = min(density.size + 2 + 3 * density.effect_count, len(order) // 4 or 1)
-    fits = {}
+    wanted, fits = _row_names(fit.problem.bound, names), {}
     for count in np.unique(np.geomspace(least, len(order), _STEPS).round().astype(int))[:-1]:
         subset = rows.source.take(np.sort(order[:count]), length)
         try:
             # With a level missing, the coefficients may be contrasts with another one.
-            if _row_names(fit.model.bind(subset), names) != _row_names(fit.problem.bound, names):
+            if _row_names(fit.model.bind(subset), names) != wanted:
                 continue
             fits[count] = fit.model.fit(
                 subset, methods=fit.methods, seed=fit.seed, level=fit.level, ess=_ESS

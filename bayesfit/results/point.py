@@ -10,7 +10,7 @@ from scipy import special
 
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.inference.estimate import COLUMNS, Estimate
-from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.inference.findings import METHOD_NAMES, no_answer
 from bayesfit.inference.kinks import smooth_near
 from bayesfit.inference.marginal import Marginal, make_objective
 from bayesfit.inference.mode import Mode
@@ -74,8 +74,7 @@ class PointEstimate:
     @property
     def mode(self) -> Mode:
         if self.estimate.mode is None:
-            reasons = " ".join(finding.message for finding in self.estimate.findings)
-            raise NotComputedError(f"this fit has no {METHOD_NAMES[self.method]}. {reasons}")
+            raise no_answer(METHOD_NAMES[self.method], self.estimate.findings)
         return self.estimate.mode
 
     def effects_at(self, x: np.ndarray) -> np.ndarray:

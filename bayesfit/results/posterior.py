@@ -7,7 +7,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.compiler.model import dimensions, variable_name
-from bayesfit.errors import NotComputedError
+from bayesfit.inference.findings import no_answer
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.chains import Chains, arviz, diagnose
 from bayesfit.sampling.sample import Sample, row_draws
@@ -32,8 +32,7 @@ class Posterior:
     @property
     def chains(self) -> Chains:
         if self.sample.chains is None:
-            reasons = " ".join(finding.message for finding in self.sample.findings)
-            raise NotComputedError(f"this fit has no posterior draws. {reasons}")
+            raise no_answer("posterior draws", self.sample.findings)
         return self.sample.chains
 
     @property
