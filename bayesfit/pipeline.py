@@ -31,7 +31,10 @@ def solve(
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
     points = {method: solver.point(method) for method in order if method in methods}
     answers: Answers = {m: PointEstimate(m, problem, points[m]) for m in reversed(points)}
-    findings = [*_dropped_rows(problem), *(f for m in reversed(points) for f in points[m].findings)]
+    findings = [
+        *_about_the_data(problem),
+        *(f for m in reversed(points) for f in points[m].findings),
+    ]
     if "posterior" in methods:
         drawn = solver.posterior(settings)
         answers["posterior"] = Posterior(problem, drawn)
@@ -123,8 +126,12 @@ class _Solver:
         )
 
 
-def _dropped_rows(problem: Problem) -> Iterator[Finding]:
-    for loss in problem.bound.scope.rows.dropped:
+def _about_the_data(problem: Problem) -> Iterator[Finding]:
+    rows = problem.bound.scope.rows
+    labels = (label for name in rows.tables for label in rows.source.labels_read(name))
+    for doubt in rows.source.doubts(labels):
+        yield Finding("encoding", None, (), f"{doubt}.")
+    for loss in rows.dropped:
         yield Finding(
             "rows_dropped",
             None,

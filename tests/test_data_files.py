@@ -11,6 +11,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from numpy.testing import assert_array_equal
 
+import bayesfit as bf
 from bayesfit import DataError
 from bayesfit.data.table import as_table
 
@@ -77,6 +78,55 @@ def test_a_file_gives_the_clean_table(read, how):
 def test_code_pages(read, encoding, name, levels):
     text = f"x,{name}\n1,{levels[0]}\n2,{levels[1]}\n"
     assert read(text.encode(encoding))[name].levels == levels
+
+
+FEW_WORDS = {
+    "cp949": ["남 여", "예 아니오", "상 하", "유 무", "합격 불합격"],
+    "gbk": ["男 女", "是 否", "高 中 低"],
+    "cp932": ["男 女", "はい いいえ", "あり なし"],
+    "cp1251": ["м ж", "да нет"],
+    "cp1252": ["niño niña", "Crème Lait", "Århus København", "não sim"],
+    "cp1250": ["Łódź Kraków", "muž žena"],
+}
+
+
+def labelled_rows(labels):
+    return "y,g\n" + "".join(f"{i * 7 % 11}.5,{labels[i % len(labels)]}\n" for i in range(300))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [(page, words) for page in FEW_WORDS for words in FEW_WORDS[page]]
+)
+def test_a_few_labels_among_many_numbers(read, encoding, words):
+    table = read(labelled_rows(words.split()).encode(encoding))
+    assert table["g"].levels == tuple(sorted(words.split()))
+
+
+@pytest.mark.parametrize(
+    ("encoding", "words"), [("cp1250", "Plzeň Brno"), ("cp932", "ﾃｽﾄ ｺﾝﾄﾛｰﾙ"), ("cp1252", "m² m³")]
+)
+def test_a_toss_up_between_code_pages_is_refused_only_where_it_matters(read, encoding, words):
+    table = read(labelled_rows(words.split()).encode(encoding))
+    assert_array_equal(table.numbers("y")[:3], [0.5, 7.5, 3.5])
+    with pytest.raises(DataError, match=r"data\.csv does not say which encoding.*UTF-8"):
+        table["g"]
+
+
+def test_a_doubtful_code_page_is_a_finding_and_a_sure_one_is_not(read):
+    def codes(words, encoding):
+        table = read(labelled_rows(words.split()).encode(encoding))
+        return [finding.code for finding in bf.fit("y ~ g", table, methods="mle").findings]
+
+    assert codes("groß klein", "cp1252") == ["encoding"]
+    assert codes("groß klein", "utf-8") == codes("남 여", "cp949") == []
+
+
+def test_a_name_in_doubt_serves_only_if_the_user_typed_it(read):
+    table = read("y,groß\n1,1\n3,2\n2,3\n5,4\n".encode("cp1252"))
+    assert bf.fit("y ~ groß", table, methods="mle").findings == ()
+    for formula in ("y ~ .", "y ~ größe"):
+        with pytest.raises(bf.BayesfitError, match="does not say which encoding"):
+            bf.fit(formula, table, methods="mle")
 
 
 @pytest.mark.parametrize(

@@ -37,7 +37,10 @@ def bind_regression(regression: Regression, table: Table, weights: str | None) -
     right = regression.right
     if has_dot(right):
         taken = {weights, *(node.name for node in left)}
-        right = _without_dot(right, [name for name in table.names if name not in taken])
+        others = [name for name in table.names if name not in taken]
+        for doubt in table.doubts(others):  # a name that the user did not type is not confirmed
+            raise DataError(doubt)
+        right = _without_dot(right, others)
     mentioned = left + _names(list(parse_formula(right).expressions))
     columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
     call = f"linear({quote_text(right.text)}"

@@ -74,6 +74,8 @@ class Scope:
         columns = self.rows.source.names
         remedy = f"the data's columns are {listing(columns)}" if columns else "no data was given"
         hint = suggest(node.name, [*self.declared(), *columns], remedy)
+        if not node.name.isascii():
+            hint = "; ".join([hint, *self.rows.source.doubts(columns)])
         return node.span.error(f"`{node.name}` is not a column or a declared parameter", hint)
 
     def is_column(self, node: Node) -> bool:

@@ -7,6 +7,8 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
+from bayesfit.data.encoding import Doubt
+
 Kind = Literal["number", "boolean", "label", "datetime"]
 RawColumns = list[tuple[Any, Any]]  # each name, and its cells as they were given
 
@@ -56,6 +58,7 @@ class Origin:
     row_numbers: np.ndarray | None = None  # as a spreadsheet shows them
     row_noun: str = "line"
     decimal_marks: str = ""  # "." or "," if the file settles it, both if either is likely
+    doubt: Doubt | None = None
     positions: np.ndarray | None = None  # of these rows in the source, if they are only some
 
     def take(self, rows: np.ndarray) -> "Origin":

@@ -6,28 +6,23 @@ import re
 from itertools import islice
 from statistics import mode
 
-import chardet
 import numpy as np
 import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
 from bayesfit.data.column import Origin, RawColumns
+from bayesfit.data.encoding import as_utf8
 from bayesfit.data.layout import SAMPLE_ROWS, find_header, tidy
 from bayesfit.data.spellings import marks_shown
 from bayesfit.errors import DataError
 
-# What spreadsheets save. A few accents are too little evidence to rule out the rarer ones.
-_ENCODINGS = (
-    *("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32"),
-    *("cp1250", "cp1251", "cp1252", "cp932", "cp949", "gb18030"),
-)
 _SAMPLE_BYTES = 1 << 20
 _EXCEL_HINT = re.compile(r"sep=([,;\t|])\s*$", re.MULTILINE)
 
 
 def read_delimited(content: bytes, name: str) -> tuple[RawColumns, Origin]:
-    content = _as_utf8(content)
+    content, doubt = as_utf8(content, name)
     start = content[:_SAMPLE_BYTES].decode(errors="ignore")
     delimiter = _delimiter(start)
     try:
@@ -51,16 +46,7 @@ def read_delimited(content: bytes, name: str) -> tuple[RawColumns, Origin]:
     body = _read_body(content, delimiter, width, first_lines[top + 1], name)
     columns, numbers = tidy((header + [""] * width)[:width], body, name)
     marks = _decimal_marks(rows, delimiter)
-    return columns, Origin(file=name, row_numbers=numbers, decimal_marks=marks)
-
-
-def _as_utf8(content: bytes) -> bytes:
-    if content.isascii() and b"\0" not in content:
-        return content  # spares a clean file the time to load the detector's models
-    found = chardet.detect(content, include_encodings=_ENCODINGS, max_bytes=len(content))
-    if found["encoding"] is None:
-        raise ValueError("it is not text")
-    return content.decode(found["encoding"]).encode()
+    return columns, Origin(file=name, row_numbers=numbers, decimal_marks=marks, doubt=doubt)
 
 
 def _delimiter(start: str) -> str:

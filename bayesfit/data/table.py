@@ -109,6 +109,22 @@ class Table:
             position = rows[position]
         return self._origin.place(int(position))
 
+    def labels_read(self, name: str) -> list[str]:
+        """A column's labels, as far as it has been converted."""
+        return [level for column in self._entry(name).whole.values() for level in column.levels]
+
+    def doubts(self, words: Iterable[str], refuse: bool = False) -> list[str]:
+        """A message if any of these names or labels may have been decoded wrongly.
+
+        With `refuse`, it is an error if another reading is about as likely.
+        """
+        doubt = self._origin.doubt
+        if doubt is None or not (word := next((w for w in words if not w.isascii()), "")):
+            return []
+        if refuse and doubt.is_toss_up:
+            raise DataError(doubt.about(word))
+        return [doubt.about(word)]
+
     def take(self, rows: np.ndarray, length: int) -> "Table":
         """Those rows (positions or a mask) of every column that has `length` rows."""
         rows = (
@@ -134,6 +150,7 @@ class Table:
                 raise DataError(f"the data has several columns named `{name}`. Rename all but one")
             if as_labels not in entry.whole:
                 whole = convert(name, entry.raw, self._origin, as_labels=as_labels)
+                self.doubts(whole.levels, refuse=True)
                 entry.whole[as_labels] = whole.as_labels() if as_labels else whole
             whole = entry.whole[as_labels]
             self._cache[name, as_labels] = whole if entry.rows is None else whole.take(entry.rows)
