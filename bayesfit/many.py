@@ -13,9 +13,9 @@ from typing import Any
 
 import numpy as np
 import pandas as pd
-from threadpoolctl import threadpool_limits
 
 from bayesfit.api import Model, check_whole, split_options
+from bayesfit.backend.threads import serial_numpy
 from bayesfit.data.table import Table, as_table
 from bayesfit.errors import BayesfitError, DataError, SpecError, listing
 from bayesfit.language.formula import parse_formula
@@ -167,7 +167,7 @@ def _fit_group(model: Model, options: Mapping[str, Any], group: _Group) -> _Outc
 
 
 def _fit_chunk(model: Model, options: Mapping[str, Any], chunk: Sequence[_Group]) -> list[_Outcome]:
-    with threadpool_limits(1):  # each worker's idle BLAS threads would spin on the others' cores
+    with serial_numpy():  # each worker's idle BLAS threads would spin on the others' cores
         return [_fit_group(model, options, group) for group in chunk]
 
 
@@ -201,7 +201,7 @@ def _fit_all(
 ) -> list[_Outcome]:
     outcomes: dict[int, _Outcome] = {}
     with (
-        threadpool_limits(1),  # as on a worker, so that sums round alike
+        serial_numpy(),  # as on a worker, so that sums round alike
         Progress(shown) as progress,
         closing(_finishing(model, options, groups, executor)) as done,
     ):

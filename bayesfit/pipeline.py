@@ -6,6 +6,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from bayesfit.backend.threads import serial_scipy
 from bayesfit.compiler.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
 from bayesfit.inference.conflict import prior_conflicts
@@ -23,6 +24,7 @@ Answers = dict[str, PointEstimate | Posterior]
 _NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError, RuntimeError, MemoryError)
 
 
+@serial_scipy()
 def solve(
     problem: Problem, methods: Sequence[str], start: Mapping[str, Any], settings: Settings
 ) -> tuple[Answers, tuple[Finding, ...]]:

@@ -1,11 +1,13 @@
 """The samplers against exact posteriors, and the PyMC model against PyMC."""
 
+import gc
 import io
 import os
 import pickle
 import signal
 import subprocess
 import sys
+import weakref
 from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
@@ -125,6 +127,17 @@ def test_both_point_estimates_go_through_find_map(monkeypatch):
         "rate", ["mle", "map"]
     ].tolist() == approx([4, 3.5])
     assert len(results) == 2
+
+
+def test_a_dropped_fit_frees_its_data_without_the_collector():
+    gc.disable()
+    try:
+        fit = bf.fit(RATE, COUNTS, seed=1)
+        density = weakref.ref(fit.problem.density)
+        del fit
+        assert density() is None
+    finally:
+        gc.enable()
 
 
 def test_one_failure_does_not_cost_the_other_answers(monkeypatch):

@@ -38,14 +38,9 @@ def short(number: float, scale: float = 0.0) -> str:
 
 def _spreads(design: Design, link: str) -> np.ndarray:
     """How much each column varies. Under a link, rare and extreme values count for more."""
-    matrix, count = design.matrix, len(design.names)
-    if sparse.issparse(matrix):
-        centre = design.means * design.centred
-        squares = np.maximum(matrix.power(2).T @ design.shares - centre**2, 0)
-        lowest, highest = matrix.min(axis=0).toarray(), matrix.max(axis=0).toarray()
-    else:
-        squares = sum(w @ b**2 for b, w in design.blocks(np.arange(count), design.centred))
-        lowest, highest = matrix.min(axis=0), matrix.max(axis=0)
+    squares, lowest, highest = design.variances, design.matrix.min(0), design.matrix.max(0)
+    if sparse.issparse(design.matrix):
+        lowest, highest = lowest.toarray(), highest.toarray()
     spreads = np.sqrt(squares)
     if link != "identity":
         spreads = np.maximum(spreads, (highest - lowest) / 6)
@@ -55,11 +50,6 @@ def _spreads(design: Design, link: str) -> np.ndarray:
         spreads = np.where(indicator, highest / 2, spreads)
     constant = highest == lowest
     return np.where(constant, np.where(highest == 0, 1.0, np.abs(highest)), spreads)
-
-
-def _covariance(design: Design, positions: list[int]) -> np.ndarray:
-    blocks = design.blocks(positions, design.centred)
-    return sum((block.T @ (block * shares[:, None]) for block, shares in blocks), np.zeros(()))
 
 
 def _sweep(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -82,7 +72,7 @@ def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:
     transform = sparse.eye_array(len(design.names), format="lil")
     slopes = [j for j in marked if design.terms[j] != "Intercept"]
     if slopes:
-        transform[np.ix_(slopes, slopes)] = _sweep(_covariance(design, slopes))[0]
+        transform[np.ix_(slopes, slopes)] = _sweep(design.covariance(slopes))[0]
     for j in set(marked) - set(slopes):
         centring = -(transform.T @ design.means)
         centring[j] = 1.0
@@ -95,7 +85,7 @@ def _correlated(design: Design, candidates: list[int]) -> tuple[list[int], np.nd
     count = len(design.shares) if design.weights is None else design.weights.sum()
     if not 1 < len(candidates) <= min(1000, count - 2):
         return [], np.ones(0)
-    covariance = _covariance(design, candidates)
+    covariance = design.covariance(candidates)
     sds = np.sqrt(np.diag(covariance))
     sds = np.where(sds > 1e-12 * np.abs(design.means[candidates]), sds, np.inf)
     ridged = covariance / np.outer(sds, sds) + np.diag(1e-9 + np.isinf(sds))

@@ -1,6 +1,6 @@
 """Design matrices, by formulaic, from factors that our own evaluator has computed."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from functools import cached_property
 from math import prod
@@ -11,6 +11,7 @@ import pandas as pd
 from scipy import sparse
 
 from bayesfit import limits
+from bayesfit.backend.threads import on_threads
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.values import Known, known
 from bayesfit.errors import DataError, listing, suggest
@@ -19,6 +20,8 @@ from bayesfit.language.syntax import Call, Name, Node, Span
 from bayesfit.language.vocabulary import named_arguments
 
 _CELLS_AT_A_TIME = 4_000_000
+_CELLS_IN_CACHE = 100_000
+_WIDEST_COVARIANCE = 1_000
 _SPARSE_FROM_LEVELS = 30
 _CONTRASTS = {"treatment": "base", "sum": "", "helmert": "", "poly": "", "diff": ""}
 
@@ -52,23 +55,48 @@ class Design:
 
     @cached_property
     def shares(self) -> np.ndarray:
-        weights = np.ones(self.matrix.shape[0]) if self.weights is None else self.weights
-        return weights / weights.sum()
+        if self.weights is None:
+            return np.full(self.matrix.shape[0], 1 / self.matrix.shape[0])
+        return self.weights / self.weights.sum()
 
     @cached_property
     def means(self) -> np.ndarray:
         return self.matrix.T @ self.shares
 
-    def blocks(self, positions: Any, centre: bool) -> Any:
-        """Dense blocks of rows of those columns, each with its rows' shares."""
-        step = max(200_000 // max(len(positions), 1), 1)
+    def _blocks(self, positions: Any) -> Iterator[np.ndarray]:
+        """Dense blocks of rows of those columns, centred if the design is, times root shares."""
         matrix = self.matrix[:, positions] if sparse.issparse(self.matrix) else self.matrix
+        centre = self.means[positions] * self.centred
+        step = max(_CELLS_IN_CACHE // max(len(centre), 1), len(centre), 1)
         for start in range(0, matrix.shape[0], step):
             block = matrix[start : start + step]
-            block = block.toarray() if sparse.issparse(block) else block[:, positions]
-            if centre:
-                block -= self.means[positions]
-            yield block, self.shares[start : start + step]
+            block = (block.toarray() if sparse.issparse(block) else block[:, positions]) - centre
+            block *= np.sqrt(self.shares[start : start + step, None])
+            yield block
+
+    def _products(self, positions: Any) -> np.ndarray:
+        return sum((block.T @ block for block in self._blocks(positions)), np.zeros(()))
+
+    @cached_property
+    def _all_products(self) -> np.ndarray | None:
+        is_narrow = not sparse.issparse(self.matrix) and len(self.names) <= _WIDEST_COVARIANCE
+        return self._products(slice(None)) if is_narrow else None
+
+    def covariance(self, positions: list[int]) -> np.ndarray:
+        """Of those columns; about zero, unless the design is centred."""
+        if self._all_products is None:
+            return self._products(positions)
+        return self._all_products[np.ix_(positions, positions)]
+
+    @property
+    def variances(self) -> np.ndarray:
+        """The diagonal of `covariance`."""
+        if sparse.issparse(self.matrix):
+            centre = self.means * self.centred
+            return np.maximum(self.matrix.power(2).T @ self.shares - centre**2, 0)
+        if self._all_products is None:
+            return np.sum([np.vecdot(block.T, block.T) for block in self._blocks(slice(None))], 0)
+        return np.diag(self._all_products)
 
 
 @dataclass(frozen=True)
@@ -124,8 +152,7 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
             matrix = sparse.csr_array(part.__wrapped__, dtype=float)
         else:
             matrix = np.empty((length, part.shape[1]), order="F") if matrix is None else matrix
-            for position, (_, values) in enumerate(part.items()):
-                matrix[rows, position] = values
+            _copy_columns(part, matrix[rows])
     structure = part.model_spec.structure
     owners = [term_name(t) for t, s in zip(terms, structure, strict=True) for _ in s.columns]
     names = tuple(name for entry in structure for name in entry.columns)
@@ -136,6 +163,12 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
     columns = tuple(dict.fromkeys(name for f in factors.values() for name in f.columns))
     weights = scope.rows.weights_for(columns or scope.rows.weights, length)
     return Design(matrix, names, tuple(owners), columns, weights, centred=() in terms)
+
+
+def _copy_columns(frame: pd.DataFrame, target: np.ndarray) -> None:
+    pairs = list(zip(target.T, (values.to_numpy() for _, values in frame.items()), strict=True))
+    # The first touch of fresh memory can take longer than the rest of a fit.
+    on_threads(lambda pair: np.copyto(*pair), pairs, worthwhile=target.size > _CELLS_AT_A_TIME / 2)
 
 
 def _intercept(lookup: Any) -> Any:

@@ -58,18 +58,18 @@ def select_rows(
     if weights is not None and (not isinstance(weights, str) or weights not in table):
         hint = suggest(str(weights)[:80], table.names, "give the name of a column")
         raise DataError(f"weights: `{str(weights)[:80]}` is not a column of the data; {hint}")
-    groups: list[dict[str, np.ndarray]] = []
+    groups: list[dict[str, Column]] = []
     tables: dict[str, Table] = {}
     kept: dict[str, np.ndarray] = {}
     weighted: dict[str, np.ndarray] = {}
     dropped: list[Dropped] = []
     for line in lines:
-        by_length: dict[int, dict[str, np.ndarray]] = {}
+        by_length: dict[int, dict[str, Column]] = {}
         for name in line:
-            values = _read(table, name, factors).values
+            values = (column := _read(table, name, factors)).values
             tables[name] = table
             if values.ndim:
-                by_length.setdefault(len(values), {})[name] = values
+                by_length.setdefault(len(values), {})[name] = column
             elif np.isnan(values):
                 raise DataError(f"`{name}` in the data is missing; give it a number")
         for group in by_length.values():
@@ -78,10 +78,10 @@ def select_rows(
                 group = other | group
             groups.append(group)
     for group in groups:
-        length = len(next(iter(group.values())))
+        length = len(next(iter(group.values())).values)
         repeats = None if weights is None else _repeats(table, weights, length)
         if weights is not None and repeats is not None:
-            group = group | {weights: repeats}
+            group = group | {weights: Column(weights, repeats)}
         keep, loss = _complete_rows(group, length)
         dropped += [loss] if loss else []
         if repeats is not None:
@@ -98,14 +98,12 @@ def select_rows(
     return Rows(table, tables, kept, weighted, weights, tuple(dropped))
 
 
-def _complete_rows(
-    columns: Mapping[str, np.ndarray], length: int
-) -> tuple[np.ndarray, Dropped | None]:
+def _complete_rows(columns: Mapping[str, Column], length: int) -> tuple[np.ndarray, Dropped | None]:
     if length == 0:
         raise DataError(f"the data has no rows in {listing(columns)}; there is nothing to fit")
     keep, culprits = np.ones(length, dtype=bool), []
-    for name, values in columns.items():
-        if np.isnan(values.sum()) and (gaps := np.isnan(values)).any():
+    for name, column in columns.items():
+        if not column.is_finite and (gaps := np.isnan(column.values)).any():
             keep &= ~gaps.reshape(length, -1).any(axis=1)
             culprits.append(name)
     if not keep.any():

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any, Literal
 
 import numpy as np
@@ -31,6 +32,12 @@ class Column:
         values = np.asarray(self.values, dtype=np.float64).view()
         values.flags.writeable = False
         object.__setattr__(self, "values", values)
+
+    @cached_property
+    def is_finite(self) -> bool:
+        """Whether no value is missing or infinite."""
+        with np.errstate(all="ignore"):
+            return bool(np.isfinite(self.values.sum()) or np.isfinite(self.values).all())
 
     def take(self, rows: np.ndarray) -> "Column":
         return replace(self, values=self.values[rows]).without_unseen_levels()

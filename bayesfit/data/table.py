@@ -94,7 +94,8 @@ class Table:
         """A column's values as numbers, with NaN for missing."""
         column = self[name]
         values = self._labels_as_numbers(column) if column.kind == "label" else column.values
-        if not allow_infinite and (infinite := np.isinf(values)).any():
+        is_sound = allow_infinite or (values is column.values and column.is_finite)
+        if not is_sound and (infinite := np.isinf(values)).any():
             raise DataError(
                 f"column `{name}` holds `{values[infinite].flat[0]}` in "
                 f"{self.place(first_row(infinite), name)}. Correct it, or leave the cell empty "

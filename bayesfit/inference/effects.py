@@ -26,6 +26,11 @@ class Conditional:
     slopes: list[Slots]
     weights: list[Weights]
 
+    @property
+    def marginal(self) -> float:
+        """Laplace's approximation to the log-likelihood."""
+        return float(self.value - self.factor.half_log_determinant)
+
 
 def carriers(block: Block) -> list[int]:
     """The predictors in which effects appear."""

@@ -14,6 +14,7 @@ from bayesfit.inference.intervals import intervals
 from bayesfit.inference.large import is_large
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective
 from bayesfit.inference.reading import Reading, read
 from bayesfit.inference.search import Search
 
@@ -52,11 +53,7 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
         objective = make_objective(density, target, mode.choice)
         reading = _with_ties(rows, found, read(rows, mode))
         ends, method = intervals(objective, rows, found, reading, level)
-        loglik = (
-            mode.value
-            if target == "mle"
-            else make_objective(density, "mle", mode.choice).value(mode.x)
-        )
+        loglik = mode.value if target == "mle" else _loglik(objective, mode)
     return Estimate(
         _table(rows, reading.estimates, reading.errors, *ends),
         loglik,
@@ -65,6 +62,15 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
         mode,
         tuple(each.value for each in found.by_choice),
     )
+
+
+def _loglik(objective: Objective, mode: Mode) -> float:
+    likelihood = make_objective(objective.density, "mle", mode.choice)
+    prior = float(objective.forward(mode.x)[0] - likelihood.forward(mode.x)[0])
+    # Taking the prior away spares a pass over the rows, but would cost digits if it were large.
+    if not likelihood.cheap and abs(prior) < abs(mode.value):
+        return mode.value - prior
+    return likelihood.value(mode.x)
 
 
 def _with_ties(rows: Rows, found: Search, reading: Reading) -> Reading:

@@ -54,10 +54,9 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
 
 def first_order(objective: Objective, x: np.ndarray) -> Mode:
     """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step."""
-    counted = _Remembering(objective)
-    if (start := possible(counted, x)) is None:
+    if (start := possible(objective, x)) is None:
         return Mode(x, -np.inf, objective.choice, None, "not_converged")
-    climber = _Climber(counted, scan_logs(counted, start))
+    climber = _Climber(objective, scan_logs(objective, start))
     traits = objective.density.traits
     quick = objective.cost > _DEAR or objective.target == "posterior"
     if traits.layered or traits.cornered:
@@ -65,28 +64,6 @@ def first_order(objective: Objective, x: np.ndarray) -> Mode:
     if _may_lack_a_peak(objective):
         return _examined(climber)
     return climber.climb(climber.start, _ROUGH if quick else _EXACT)
-
-
-class _Remembering(Objective):
-    """Keeps the last gradient, since each stage of the search starts where another has ended."""
-
-    def __init__(self, inner: Objective) -> None:
-        super().__init__(inner.density, inner.target, inner.choice)
-        self.inner, self.cost = inner, inner.cost
-        self._x, self._value, self._slope = np.zeros(0), 0.0, np.zeros(0)
-        self.evaluations = 0
-
-    def value(self, x: np.ndarray) -> float:
-        return self._value if np.array_equal(x, self._x) else self.inner.value(x)
-
-    def values(self, points: np.ndarray) -> np.ndarray:
-        return self.inner.values(points)
-
-    def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        if not np.array_equal(x, self._x):
-            self.evaluations += 1
-            self._x, (self._value, self._slope) = x.copy(), self.inner.gradient(x)
-        return self._value, self._slope.copy()
 
 
 def _may_lack_a_peak(objective: Objective) -> bool:
@@ -118,9 +95,8 @@ def _examined(climber: "_Climber") -> Mode:
 
 
 class _Climber:
-    def __init__(self, counted: _Remembering, start: np.ndarray) -> None:
-        self.counted = counted
-        objective: Objective = counted
+    def __init__(self, objective: Objective, start: np.ndarray) -> None:
+        self.counted = objective
         kinks = find_kinks(objective, start)
         kinked = np.zeros(0, np.intp) if kinks is None else kinks.places
         self.preconditioner = Preconditioner(objective, kinked)
@@ -217,6 +193,8 @@ def _newton_step(
         if residual @ residual < 1e-4 * first or _PATIENCE * gain < abs(enough - left):
             break
         direction = residual + residual @ residual / size * direction
+    if left < enough and objective.cost > _DEAR:
+        return x, value, left
     moved = x + axes.move(step)
     if kinks is not None:
         crossed = np.sign(moved[kinks.places] - kinks.centres) != sides

@@ -13,7 +13,7 @@ from bayesfit.compiler.density import Density
 from bayesfit.compiler.likelihood import Block, Slots
 from bayesfit.compiler.prior import Target
 from bayesfit.inference.effects import Conditional, carriers, effects_of
-from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective, finite_or_impossible
+from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective
 
 _HESSIAN_STEP = 5e-4
 _THIRD_DERIVATIVE_STEP = 1e-3
@@ -40,26 +40,19 @@ class Marginal(Objective):
             self._z = found.z
         return found
 
-    def value(self, x: np.ndarray) -> float:
-        rest, c = self.forward(x)
-        found = self.conditional(c) if np.isfinite(rest) else None
-        if found is None:
-            return -np.inf
-        return finite_or_impossible(float(rest + found.value - found.factor.half_log_determinant))
+    def likelihood(self, c: np.ndarray) -> float:
+        found = self.conditional(c)
+        return -np.inf if found is None else found.marginal
+
+    def likelihood_gradient(self, c: np.ndarray) -> tuple[float, np.ndarray]:
+        found = self.conditional(c)
+        return (-np.inf, np.zeros(0)) if found is None else (found.marginal, self._pull(c, found))
 
     def values(self, points: np.ndarray) -> np.ndarray:
         kept = self._z
         values = np.array([self.value(x) for x in points])
         self._z = kept
         return values
-
-    def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
-        rest, c = self.forward(x)
-        found = self.conditional(c) if np.isfinite(rest) else None
-        if found is None:
-            return -np.inf, np.zeros(self.size)
-        value = float(rest + found.value - found.factor.half_log_determinant)
-        return self.checked(value, x, self._pull(c, found))
 
     def _pull(self, c: np.ndarray, found: Conditional) -> np.ndarray:
         """The marginal log-likelihood's gradient in the coefficients.
@@ -122,7 +115,7 @@ class Marginal(Objective):
         Their scales would then have none, so those, and every logarithm, are given some.
         """
         found = self.conditional(self.forward(x)[1])
-        along = self.bending(x, None if found is None else found.z)
+        along = self.bending(x, np.zeros_like(self._z) if found is None else found.z)
         scales = self.bounded | self.prior.mask(self.density.effect_scales)
 
         def stiffened(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

@@ -1,22 +1,19 @@
 """The function that a method climbs or samples: the one density, with more or less of the prior."""
 
-import os
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 from scipy.linalg import lapack
-from threadpoolctl import threadpool_limits
 
+from bayesfit.backend.threads import in_batches
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.prior import Target
 
 Bending = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 CHEAP = 150.0  # microseconds of arithmetic, below which a call's overhead is most of its cost
 NO_CURVATURE = 1e-9  # an eigenvalue of `Curvature.matrix` below this is rounding error
-_WORTH_THREADS = 30_000.0
 _BATCH_CELLS = 2_000_000
 
 
@@ -41,34 +38,6 @@ def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
     return lapack.dtrtri(factor, lower=0)[0]
 
 
-def in_parallel(function: Any, points: np.ndarray, cost: float, most: int) -> np.ndarray:
-    """`function` of each row of `points`, at most `most` at a time; on threads if that pays."""
-    workers = min(
-        len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1, 8
-    )
-
-    def quietly(batch: np.ndarray) -> np.ndarray:
-        with np.errstate(all="ignore"):
-            return function(batch)
-
-    if cost * len(points) < _WORTH_THREADS:
-        if len(points) <= most:
-            return quietly(points)
-        workers = 1
-    # Short batches let Ctrl-C through; their length does not depend on the number of workers.
-    step = int(min(most, max(_WORTH_THREADS / 2 / cost, 16)))
-    batches = [points[start : start + step] for start in range(0, len(points), step)]
-    if workers == 1 or len(batches) < 4:
-        return np.concatenate([quietly(batch) for batch in batches])
-    first = quietly(batches[0])  # links the programs before the threads need them
-    pool = ThreadPoolExecutor(workers)
-    try:
-        with threadpool_limits(1):
-            return np.concatenate([first, *pool.map(quietly, batches[1:])])
-    finally:
-        pool.shutdown(cancel_futures=True)
-
-
 class Objective:
     """The log density at one `choice` of the discrete parameters, with any effects at zero.
 
@@ -79,7 +48,9 @@ class Objective:
         self.density, self.target, self.choice = density, target, choice
         self.prior, self.size, self.bounded = density.prior, density.size, density.prior.bounded
         self.cost = density.cost
+        self.evaluations = 0  # of the gradient
         self._curvature: Curvature | None = None
+        self._last: tuple[bytes | None, float, np.ndarray] = None, 0.0, np.zeros(0)
 
     @property
     def cheap(self) -> bool:
@@ -88,9 +59,26 @@ class Objective:
     def forward(self, x: np.ndarray) -> tuple[Any, np.ndarray]:
         return self.prior.forward(x, self.choice, self.target)
 
+    def likelihood(self, c: np.ndarray) -> float:
+        return float(self.density.log_likelihood(c))
+
+    def likelihood_gradient(self, c: np.ndarray) -> tuple[float, np.ndarray]:
+        return self.density.likelihood_gradient(c)[:2]
+
+    def _remembered(self, c: np.ndarray) -> tuple[float, np.ndarray]:
+        """Keeps the last gradient, since each stage of a search starts where another has ended."""
+        if (key := c.tobytes()) != (last := self._last)[0]:
+            self.evaluations += 1
+            self._last = last = key, *self.likelihood_gradient(c)
+        return last[1:]
+
     def value(self, x: np.ndarray) -> float:
         rest, c = self.forward(x)
-        return finite_or_impossible(float(rest + self.density.log_likelihood(c)))
+        if not np.isfinite(rest):
+            return -np.inf
+        key, likelihood, _ = self._last
+        total = float(rest + (likelihood if key == c.tobytes() else self.likelihood(c)))
+        return total if total < np.inf else -np.inf
 
     def values(self, points: np.ndarray) -> np.ndarray:
         def batch(x: np.ndarray) -> np.ndarray:
@@ -98,13 +86,15 @@ class Objective:
             return rest + self.density.log_likelihood(c)
 
         most = max(_BATCH_CELLS // max(self.prior.count, self.size, self.prior.rows, 1), 1)
-        values = in_parallel(batch, points, self.cost, most)
+        values = in_batches(batch, points, self.cost, most)
         return np.where(values < np.inf, values, -np.inf)
 
     def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
         """The value and the gradient."""
         rest, c = self.forward(x)
-        value, pull, _ = self.density.likelihood_gradient(c)
+        if not np.isfinite(rest):
+            return -np.inf, np.zeros(self.size)
+        value, pull = self._remembered(c)
         return self.checked(float(rest + value), x, pull)
 
     def checked(self, value: float, x: np.ndarray, pull: np.ndarray) -> tuple[float, np.ndarray]:
@@ -117,7 +107,7 @@ class Objective:
     def bending(self, x: np.ndarray, z: np.ndarray | None = None) -> Bending:
         """A function of axes: minus the Hessian at `x` along them, and its gross diagonal."""
         c = self.forward(x)[1]
-        pull = self.density.likelihood_gradient(c, z)[1]
+        pull = (self._remembered(c) if z is None else self.density.likelihood_gradient(c, z))[1]
         step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)
 
         def along(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -159,10 +149,6 @@ class Objective:
                 last = last if abs(move @ last.matrix @ move) < 1e-6 else None
         self._curvature = last or self.measure_curvature(x)
         return self._curvature
-
-
-def finite_or_impossible(value: float) -> float:
-    return value if value < np.inf else -np.inf
 
 
 def _finite(array: np.ndarray) -> np.ndarray:

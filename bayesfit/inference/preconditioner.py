@@ -61,41 +61,40 @@ def _inverse_root(curvatures: np.ndarray) -> np.ndarray:
     return np.where((curvatures > 1e-200) & np.isfinite(curvatures), curvatures, 1.0) ** -0.5
 
 
-def _gram(pieces: Sequence[Block], slot: int) -> np.ndarray:
-    predictor = pieces[0].predictors[slot]
-    plain = _is_uncorrelated(pieces, slot)
-    grams = (_weighted_gram(block.predictors[slot], block.weights, plain) for block in pieces)
-    gram = sum(grams, np.zeros(()))
+def _gram(pieces: Sequence[Block], whole: Block, slot: int) -> np.ndarray:
+    predictor = whole.predictors[slot]
+    if (whole.weights != 1).any():
+        parts = ((block.predictors[slot], block.weights) for block in pieces)
+        gram = sum((part.gram(weights, part) for part, weights in parts), np.zeros(()))
+    else:
+        gram = _plain_gram(predictor)
     if predictor.mixer is None:
         return gram
     mixer = predictor.mixed(np.eye(predictor.width))
     return mixer.T @ gram @ mixer
 
 
-def _is_uncorrelated(pieces: Sequence[Block], slot: int) -> bool:
-    """Whether a long design's dense columns show, in a sample, no more correlation than chance."""
-    step = sum(map(len, pieces)) // _SAMPLED_ROWS
-    if step < 10 or pieces[0].predictors[slot].dense.shape[1] < 100:
-        return False
-    sample = np.vstack([block.predictors[slot].dense[::step] for block in pieces])
-    squares = len(sample) * np.corrcoef(sample, rowvar=False) ** 2
-    squares = squares[np.triu_indices(len(squares), 1)]
-    return bool(squares.mean() < 1.1 and squares.max() < 40)
+def _gram_if_uncorrelated(dense: np.ndarray) -> np.ndarray | None:
+    """From the moments of a long design, if a sample shows no more correlation than chance."""
+    step = len(dense) // _SAMPLED_ROWS
+    if step < 10 or dense.shape[1] < 100:
+        return None
+    means = np.ones(len(dense)) @ dense / len(dense)
+    sample = dense[::step] - means
+    products = sample.T @ sample
+    variances = np.diag(products) / len(sample)
+    squares = products**2 / np.outer(variances, variances * len(sample))
+    np.fill_diagonal(squares, 1)
+    if not (squares.mean() < 1.1 and squares.max() < 40):
+        return None
+    return len(dense) * (np.outer(means, means) + np.diag(variances))
 
 
-def _from_moments(dense: np.ndarray) -> np.ndarray:
-    """The Gram matrix of uncorrelated columns."""
-    sums = np.ones(len(dense)) @ dense
-    gram = np.outer(sums, sums / len(dense))
-    return gram + np.diag(len(dense) * dense[::16].var(axis=0))
-
-
-def _weighted_gram(predictor: Predictor, weights: np.ndarray, uncorrelated: bool) -> np.ndarray:
+def _plain_gram(predictor: Predictor) -> np.ndarray:
+    """Without weights the product is symmetric, which halves the work and copies nothing."""
     dense, thin = predictor.dense, predictor.sparse
-    if (weights != 1).any():
-        return predictor.gram(weights, predictor)
-    # Without weights the product is symmetric, which halves the work and copies nothing.
-    square = _from_moments(dense) if uncorrelated else dense.T @ dense
+    if (square := _gram_if_uncorrelated(dense)) is None:
+        square = dense.T @ dense
     if thin is None:
         return square
     cross = thin.T @ dense
@@ -143,7 +142,7 @@ class Preconditioner:
                 if not own.any() or taken[places].any() or np.unique(places).size < places.size:
                     continue
                 taken[places] = True
-                gram = _gram(pieces, slot)
+                gram = _gram(pieces, self.density.lines[line], slot)
                 # The other columns' coefficients follow these, as a centred intercept does.
                 cross = gram[np.ix_(~own, own)]
                 explained = cross.T @ np.linalg.pinv(gram[np.ix_(~own, ~own)]) @ cross

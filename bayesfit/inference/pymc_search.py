@@ -6,8 +6,6 @@ direction. That makes it indifferent to units, and spares it from compiling the 
 
 import logging
 from collections.abc import Callable
-from functools import cache
-from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -17,8 +15,8 @@ from pytensor.compile.mode import Mode
 from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
-from threadpoolctl import ThreadpoolController
 
+from bayesfit.backend.threads import serial_scipy
 from bayesfit.compiler.graph import building
 from bayesfit.inference.climb import Trail, whiten
 from bayesfit.inference.objective import Objective
@@ -49,14 +47,6 @@ class _LogDensity(Op):
         return [cotangents[0] * outputs[1]]
 
 
-@cache
-def _scipy_blas() -> ThreadpoolController:
-    """SciPy's wheel has a BLAS of its own, whose idle threads spin while NumPy's need the cores."""
-    pools = ThreadpoolController()
-    paths = [pool["filepath"] for pool in pools.info()]
-    return pools.select(filepath=[path for path in paths if Path(path).parent.name == "scipy.libs"])
-
-
 def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
     """The highest point that L-BFGS-B reaches from zero. Without `bounds`, its first step has
     length 1.
@@ -82,8 +72,9 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
 
     mode = Mode("py", RewriteDatabaseQuery(include=["merge"]))
     chatter = logging.getLogger("better_optimize")
-    with building(), _scipy_blas().limit(limits=1), pm.Model(model=None) as model:
-        pm.Potential("log_density", _LogDensity(recorded)(pm.Flat("point", shape=size))[0])
+    with building(), serial_scipy(), pm.Model(model=None) as model:
+        node = _LogDensity(recorded)
+        pm.Potential("log_density", node(pm.Flat("point", shape=size))[0])
         level = chatter.level
         chatter.setLevel(logging.CRITICAL)
         try:
@@ -98,6 +89,7 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
             raise KeyboardInterrupt from None
         finally:
             chatter.setLevel(level)
+            del node.gradient  # the graph has cycles, which would keep the data in memory
     return best[1]
 
 

@@ -40,8 +40,10 @@ def _informative(line: Observed) -> float:
     """The number of uncensored observations: a censored one says little about a spread."""
     if line.law.core.distribution.event_axes:
         return line.count
+    if line.law.name != "Censored":
+        return line.count * line.data[0].size
     seen = np.ones(line.data.shape, dtype=bool)
-    for edge in line.law.arguments.values() if line.law.name == "Censored" else ():
+    for edge in line.law.arguments.values():
         if isinstance(edge, Known):
             seen &= line.data != edge.array
     by_row = seen.reshape(len(seen), -1).sum(axis=1)

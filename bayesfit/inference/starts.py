@@ -46,9 +46,11 @@ def _alternatives(objective: Objective, x: np.ndarray, j: int, marks: np.ndarray
 
 def scan_logs(objective: Objective, x: np.ndarray, few: bool = False) -> np.ndarray:
     """Brings each scale to the right order of magnitude; with `few`, from not far away."""
-    value = objective.value(x)
     logs = np.flatnonzero(objective.bounded).tolist()
-    for j in logs if len(logs) <= _MOST_SCANNED else ():
+    if not 0 < len(logs) <= _MOST_SCANNED:
+        return x
+    value = objective.value(x)
+    for j in logs:
         points = _alternatives(objective, x, j, np.zeros(0))
         points = (
             points[np.isin(np.round(points[:, j] - x[j], 6), (-4, -2, -1, 2))] if few else points

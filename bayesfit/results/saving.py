@@ -25,6 +25,7 @@ if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
 _LIBRARIES = ("pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "formulaic")
+_COLUMN_FIELDS = ("name", "values", "kind", "levels", "ordered")
 MODE_FIELDS = (
     *("x", "value", "choice", "basis", "status", "edge", "reopened", "runaway", "level", "rough"),
     *("walls", "zeros", "secant"),
@@ -62,7 +63,8 @@ def save(fit: "Fit", path: str | PathLike[str]) -> None:
 
 def _columns(bound: Bound) -> list[dict[str, Any]]:
     rows, factors = bound.scope.rows, factor_names(bound.spec)
-    return [vars(faithful_column(rows.source, name, name in factors)) for name in rows.tables]
+    columns = (faithful_column(rows.source, name, name in factors) for name in rows.tables)
+    return [{part: getattr(column, part) for part in _COLUMN_FIELDS} for column in columns]
 
 
 def encodings(bound: Bound) -> list[tuple[str, list[str], np.ndarray]]:

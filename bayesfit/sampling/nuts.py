@@ -111,7 +111,7 @@ class Nuts:
     def draws_needed(self, ess: float) -> tuple[int, int]:
         draws = int(ess * (0.45 if self.tune < 500 else 1))
         origin = np.zeros(self.size + self.effect_count)
-        self.log_density(origin)
+        self.log_density(origin + 0.01)  # links the programs
         began = time.perf_counter()
         self.log_density(origin)
         steps = 12 if self.basis is not None else 250

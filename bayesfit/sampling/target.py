@@ -5,10 +5,11 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
+from bayesfit.backend.threads import in_batches
 from bayesfit.compiler.density import Density
 from bayesfit.inference.effects import effects_of
 from bayesfit.inference.mode import Mode
-from bayesfit.inference.objective import Objective, in_parallel
+from bayesfit.inference.objective import Objective
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.conditional import Conditionals
 
@@ -43,7 +44,7 @@ class Target:
             rest, c = self.coefficients(x, choice)
             return rest + conditionals.log_marginals(c)
 
-        values = in_parallel(batch, points, self.cost / len(self.choices), 1000)
+        values = in_batches(batch, points, self.cost / len(self.choices), 1000)
         return np.where(values < np.inf, values, -np.inf)
 
     def by_choice(self, points: np.ndarray) -> np.ndarray:
@@ -68,7 +69,7 @@ class Target:
             rest = np.hstack([self.coefficients(points[own], k)[1], z[own]])
             split = self.density.prior.count
             draw = self.conditionals.draw
-            z[own] = in_parallel(
+            z[own] = in_batches(
                 lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]),
                 rest,
                 self.cost,

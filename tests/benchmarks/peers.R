@@ -33,15 +33,16 @@ run_rstanarm <- function() {
 
 run_lme4 <- function() {
   suppressMessages(library(lme4))
-  seconds <- system.time({
-    fit <- if (given$family == "gaussian") {
+  answer <- function() {
+    fit <<- if (given$family == "gaussian") {
       lmer(formula, data, REML = FALSE)
     } else {
       glmer(formula, data, family = given$family)
     }
     coef(summary(fit))
-  })[["elapsed"]]
-  list(first = seconds, loglik = as.numeric(logLik(fit)))
+  }
+  seconds <- replicate(2, system.time(answer())[["elapsed"]])
+  list(first = seconds[1], again = seconds[2], loglik = as.numeric(logLik(fit)))
 }
 
 invisible(capture.output(result <- get(paste0("run_", given$peer))()))

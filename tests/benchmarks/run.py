@@ -20,6 +20,8 @@ import threading
 import time
 from contextlib import suppress
 from importlib.metadata import distributions
+from itertools import product
+from math import ceil, inf
 from pathlib import Path
 
 import tables
@@ -119,19 +121,30 @@ def records(name, options):
             described = json.dumps(vars(work))
             write = [sys.executable, HERE / "workloads.py", described, str(options.seed), csv]
             subprocess.run(write, check=True)
-        for tool in tools:
+        best = {}
+        # In turns, so that each tool meets the same state of the machine.
+        for turn, tool in product(range(options.repeats), tools):
             record = {"name": name, "tool": tool, "rows": work.rows}
             record |= {key: getattr(options, key) for key in ("scale", "seed", "draws")}
+            ours = [best[t]["cold"].get("seconds", inf) for t in tables.OURS if t in best]
+            timeout = options.timeout
+            if ours and tool in PEERS:
+                timeout = ceil(min(options.stop_at * max(ours), timeout))
             for state in ("cold", "warm")[: 1 + (options.warm and name in WORKLOADS)]:
                 words = command(name, work, tool, csv, options)
                 run = record[state] = digest(
-                    measure(words, Path(folder, tool), options.timeout), work
+                    measure(words, Path(folder, f"{tool}{turn}"), timeout), work
                 )
                 outcome = f"{run['seconds']:.1f} s" if "seconds" in run else run
                 print(f"{name}, {tool}, {state}: {outcome}", file=sys.stderr, flush=True)
                 if "seconds" not in run:
                     break
-            yield record
+            best[tool] = min(best.get(tool, record), record, key=judged_time)
+        return list(best.values())
+
+
+def judged_time(record):
+    return record["cold"].get("first", record["cold"].get("seconds", inf))
 
 
 def machine():
@@ -152,6 +165,8 @@ def parse_options():
     add("--seed", type=int, default=1, help="of the data and the draws")
     add("--draws", type=int, default=1000, help="in each of a peer's four chains, after as many")
     add("--timeout", type=float, default=300, help="seconds for one process (default: 300)")
+    add("--stop-at", type=float, default=inf, help="stops a peer at that many times our time")
+    add("--repeats", type=int, default=1, help="run each tool so often, and keep its fastest")
     add("--warm", action="store_true", help="run each process again, with its caches filled")
     add("--out", type=Path, metavar="FILE.json", help="merge the results into this file")
     add("--tables", type=Path, metavar="FILE.json", help="print this file's tables; run nothing")

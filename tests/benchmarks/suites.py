@@ -3,6 +3,7 @@
 Each case and tool gets a process of its own, so that peak memory is its alone.
 """
 
+import gc
 import json
 import resource
 import sys
@@ -29,6 +30,13 @@ def timed(work):
 
 def peak_megabytes(usage):
     return usage.ru_maxrss / (1e6 if sys.platform == "darwin" else 1e6 / 1024)
+
+
+def load_libraries(fit_line):
+    """Tools import on first use, so each fits a short straight line before any clock starts."""
+    seconds, _ = timed(lambda: fit_line(WORKLOADS["linear"].simulate(0)))
+    gc.collect()
+    return seconds
 
 
 def first_and_again(work, seed, fit):
@@ -59,11 +67,15 @@ def mle(work, tool, seed, draws):
     if tool == "bayesfit":
         from bayesfit import fit
 
+        loading = load_libraries(lambda data: fit("y ~ x1", data, methods="mle"))
+
         def answer(data):
             found = fit(work.formula(), data, family=work.family, methods="mle").mle
             return found.loglik if found.table.se.notna().all() else None
     elif tool == "statsmodels":
         from statsmodels.formula.api import logit, ols
+
+        loading = load_libraries(lambda data: ols("y ~ x1", data).fit())
 
         def answer(data):
             model = (ols if linear else logit)(work.formula(), data)
@@ -72,11 +84,13 @@ def mle(work, tool, seed, draws):
     else:
         from sklearn.linear_model import LinearRegression, LogisticRegression
 
+        loading = load_libraries(lambda data: LinearRegression().fit(data[["x1"]], data.y))
+
         def answer(data):  # estimates alone: no standard errors, and no likelihood
             model = LinearRegression() if linear else LogisticRegression(C=np.inf)
             model.fit(data[work.columns], data.y)
 
-    return first_and_again(work, seed, answer)
+    return first_and_again(work, seed, answer) | {"loading": loading}
 
 
 def many(work, tool, seed, draws):

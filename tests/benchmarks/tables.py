@@ -88,6 +88,7 @@ def _case_rows(name, records):
     for record in records:
         run = record["cold"]
         row = {"case": name, "rows": f"{record['rows']:,}", "tool": record["tool"]}
+        row["loading"] = _seconds(run, "loading") if "loading" in run else ""
         row["first"] = _seconds(run, "first")
         row["again"] = _seconds(run, "again") if "again" in run else ""
         for key in ("peak", "added", "data"):
