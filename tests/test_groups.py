@@ -52,6 +52,28 @@ def test_the_marginal_likelihood_is_the_multivariate_normal(dense_cells, monkeyp
     assert_gradient_is_right(model, data)
 
 
+@pytest.mark.parametrize(
+    "noise", ["s", "s * exp(x / 3)"], ids=["one sigma", "a sigma for each row"]
+)
+def test_sparsely_crossed_intercepts_give_the_multivariate_normal(noise, monkeypatch):
+    monkeypatch.setattr(precision, "_DENSE_CELLS", 0)
+    data = D.assign(g=np.arange(ROWS) % 139, h=D.g, k=np.arange(ROWS) // 20)
+    model = bf.Model(
+        f's ~ HalfNormal(3)\nmu = linear("(1 | g) + (1 | h) + (1 | k)")\ny ~ Normal(mu, {noise})'
+    )
+    assert not Marginal(Problem(model.bind(data)).density, "mle").effects.layout.is_dense
+    sds = {"g": 0.9, "h": 0.7, "k": 0.4}
+    sigmas = 1.1 * np.exp(data.x / 3 * (noise != "s"))
+    covariance = np.diag(sigmas**2)
+    for name, sd in sds.items():
+        covariance += sd**2 * indicators(data[name]) @ indicators(data[name]).T
+    values = {f"mu[sd(Intercept|{name})]": sd for name, sd in sds.items()}
+    assert model.loglik(data, values | {"mu[Intercept]": 0.2, "s": 1.1}) == approx(
+        stats.multivariate_normal(np.full(ROWS, 0.2), covariance).logpdf(data.y)
+    )
+    assert_gradient_is_right(model, data)
+
+
 def assert_gradient_is_right(model, data):
     objective = Marginal(Problem(model.bind(data)).density, "map")
     x = np.random.default_rng(0).uniform(-0.5, 0.5, objective.size)

@@ -69,7 +69,8 @@ class Effects:
             for (k, first), (m, second) in combinations_with_replacement(lanes, 2):
                 pairs.append(Pair(first, second))
                 self.owners.append((b, k, m))
-        self.layout = Layout(pairs, list(density.effect_slices.values()))
+        repeats = [self.blocks[b].weights for b, _, _ in self.owners]
+        self.layout = Layout(pairs, list(density.effect_slices.values()), repeats)
 
     def grams(self, weights: list[Weights]) -> list[np.ndarray]:
         pairs = zip(self.layout.pairs, self.owners, strict=True)

@@ -11,19 +11,17 @@ from typing import Any
 
 import numpy as np
 from scipy import sparse
-from scipy.linalg import lapack
 from scipy.sparse.csgraph import connected_components
 
 from bayesfit import limits
-from bayesfit.backend.kernels import nan_where_it_fails
 from bayesfit.compiler.predictor import Lane, scatter
 from bayesfit.errors import SpecError
+from bayesfit.inference.cholesky import Cholesky, inverse_cholesky
+from bayesfit.inference.crossing import Crossing
 
 _LARGEST_BLOCK = 32
 _DENSE_CELLS = 300_000
 _CELLS_AT_A_TIME = 2_000_000
-_cholesky = nan_where_it_fails(np.linalg.cholesky)
-_inverse = nan_where_it_fails(np.linalg.inv)
 
 
 class Pair:
@@ -86,8 +84,11 @@ def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slic
 class Layout:
     """Where each entry of the matrix is kept: in `blocks`, in `cross` or in `rest`."""
 
-    def __init__(self, pairs: Sequence[Pair], factors: Sequence[slice]) -> None:
-        self.pairs = pairs
+    def __init__(
+        self, pairs: Sequence[Pair], factors: Sequence[slice], repeats: Sequence[np.ndarray]
+    ) -> None:
+        """`repeats` has the frequency weights of each pair's rows."""
+        self.pairs, self._repeats = pairs, repeats
         rows = np.concatenate([pair.rows for pair in pairs])
         columns = np.concatenate([pair.columns for pair in pairs])
         self.ends = np.cumsum([len(pair.rows) for pair in pairs])
@@ -145,6 +146,15 @@ class Layout:
         )
         return (self.cells + products) / 100 + crossing + self.coupled**3 / 3e4
 
+    @cached_property
+    def crossing(self) -> Crossing:
+        """The sparse form of `cross`."""
+        counts = np.concatenate([p.gram(w) for p, w in zip(self.pairs, self._repeats, strict=True)])
+        counts = scatter(self.places, counts, self.rest_start + self.coupled**2)
+        places = np.divmod(self.cross_cells, self.coupled)
+        entries = counts[self.padded * self.side : self.rest_start]
+        return Crossing(sparse.csr_array((entries, places), (self.padded, self.coupled)))
+
     def noise_basis(self) -> Iterator[np.ndarray]:
         """Batches of noise vectors that reveal the variance of anything within one block.
 
@@ -170,27 +180,6 @@ class Layout:
         return Factor(self, scatter(self._all_places, entries, self.rest_start + self.coupled**2))
 
 
-def _inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
-    """The inverse of each lower factor; NaN for a matrix that is not positive definite."""
-    side = matrices.shape[-1]
-    if side == 1:
-        return matrices**-0.5
-    if side == 2:  # LAPACK's overhead for each matrix would be most of the work
-        out = np.zeros_like(matrices)
-        slope = matrices[..., 1, 0] / matrices[..., 0, 0]
-        out[..., 0, 0] = matrices[..., 0, 0] ** -0.5
-        out[..., 1, 1] = (matrices[..., 1, 1] - slope * matrices[..., 1, 0]) ** -0.5
-        out[..., 1, 0] = -slope * out[..., 1, 1]
-        return out
-    if matrices.ndim == 2:
-        factor, failed = lapack.dpotrf(matrices, lower=1)
-        return np.full_like(matrices, np.nan) if failed else lapack.dtrtri(factor, lower=1)[0]
-    if side > 12:
-        each = [_inverse_cholesky(matrix) for matrix in matrices.reshape(-1, side, side)]
-        return np.reshape(each, matrices.shape)
-    return _inverse(_cholesky(matrices))
-
-
 def _times(matrix: Any, vector: np.ndarray) -> np.ndarray:
     if sparse.issparse(matrix):
         return matrix @ vector
@@ -204,13 +193,13 @@ def _transposed(matrix: Any) -> Any:
 
 
 class Factor:
-    """H = LL', with L = [[blocks, 0], [cross', rest]]; the diagonal parts are held inverted."""
+    """H = LL', with L = [[blocks, 0], [cross', rest]]; `blocks` are held inverted."""
 
     def __init__(self, layout: Layout, entries: np.ndarray) -> None:
         self.layout = layout
         batch, side, coupled = entries.shape[:-1], layout.side, layout.coupled
         split = layout.padded * side
-        self.blocks = _inverse_cholesky(
+        self.blocks = inverse_cholesky(
             entries[..., :split].reshape(*batch, -1, side, side) + np.eye(side)
         )
         self.half_log_determinant = -np.log(self.blocks.diagonal(0, -2, -1)).sum(axis=(-2, -1))
@@ -225,19 +214,11 @@ class Factor:
             self.cross: Any = cross.reshape(*batch, -1, coupled)
             taken = self.cross.mT @ self.cross
         else:
-            places = np.divmod(layout.cross_cells, coupled)
-            self.cross = self._sparse_blocks @ sparse.csr_array(
-                (values, places), (layout.padded, coupled)
-            )
-            taken = (self.cross.T @ self.cross).toarray()
-        rest = entries[..., layout.rest_start :].reshape(*batch, coupled, coupled) - taken
-        self.rest = _inverse_cholesky(rest + np.eye(coupled))
-        self.half_log_determinant -= np.log(self.rest.diagonal(0, -2, -1)).sum(axis=-1)
-
-    @cached_property
-    def _sparse_blocks(self) -> Any:
-        groups = np.arange(self.layout.groups + 1)
-        return sparse.bsr_array((self.blocks, groups[:-1], groups)).tocsr()
+            self.cross, taken = layout.crossing.whitened(values, self.blocks)
+        rest = np.subtract(entries[..., layout.rest_start :].reshape(taken.shape), taken, out=taken)
+        rest[..., *np.diag_indices(coupled)] += 1
+        self.rest = Cholesky(rest)
+        self.half_log_determinant += self.rest.half_log_determinant
 
     def _seated(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         layout = self.layout
@@ -254,7 +235,7 @@ class Factor:
         top, bottom = self._seated(gradient)
         top = self._by_block(self.blocks, top)
         if self.layout.coupled:
-            bottom = _times(self.rest, bottom - _times(_transposed(self.cross), top))
+            bottom = self.rest.solve(bottom - _times(_transposed(self.cross), top))
             top = np.concatenate([top, bottom], axis=-1)
         return top[..., self.layout.seats]
 
@@ -263,7 +244,7 @@ class Factor:
         top, bottom = self._seated(noise)
         if not self.layout.coupled:
             return self._by_block(self.blocks.mT, top)[..., self.layout.seats]
-        bottom = _times(self.rest.mT, bottom)
+        bottom = self.rest.solve(bottom, transposed=True)
         top = self._by_block(self.blocks.mT, top - _times(self.cross, bottom))
         return np.concatenate([top, bottom], axis=-1)[..., self.layout.seats]
 
@@ -277,7 +258,7 @@ class Factor:
         own = self.blocks.mT @ self.blocks if side > 1 else self.blocks**2
         cross, rest = np.empty(len(layout.cross_cells)), np.empty(0)
         if coupled:
-            rest = self.rest.T @ self.rest
+            rest = self.rest.inverse.T @ self.rest.inverse
             step = max(_CELLS_AT_A_TIME // (side * coupled), 1)
             for start in range(0, layout.groups, step):
                 part = self.cross[start * side : (start + step) * side]
