@@ -37,6 +37,14 @@ def exact_loo(y, sigma):
     return stats.norm.logpdf(y, means, np.sqrt(variance + sigma**2))
 
 
+def test_loo_of_many_rows_matches_algebra():
+    y = np.append(np.random.default_rng(5).normal(1, 2, 2500), 14)
+    fits = {s: bf.fit(MEAN.replace("2)", f"{s})"), {"y": y}, seed=1) for s in "25"}
+    table = bf.compare(fits)
+    assert table.elpd_loo.tolist() == approx([exact_loo(y, s).sum() for s in (2, 5)], abs=0.2)
+    assert table.p_loo["2"] == approx(y.var() / 4, abs=0.1)
+
+
 def test_loo_matches_algebra_with_weights_as_repeats(monkeypatch):
     monkeypatch.setattr(lines, "_CELLS_AT_A_TIME", 20_000)
     counted = DATA.groupby("y").size().reset_index(name="n")

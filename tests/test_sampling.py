@@ -14,12 +14,13 @@ import numpy as np
 import pymc as pm
 import pytest
 from pytest import approx
-from scipy import stats
+from scipy import special, stats
 
 import bayesfit as bf
 from bayesfit import pipeline
-from bayesfit.sampling import progress
+from bayesfit.sampling import progress, sample
 from bayesfit.sampling.metropolis import Metropolis
+from bayesfit.sampling.nuts import Nuts
 
 RATE = "rate ~ Gamma(3, 1)\ny ~ Poisson(rate)"
 COUNTS = {"y": [2, 4, 6]}
@@ -54,6 +55,31 @@ def test_the_walk_at_a_wall(monkeypatch):
     ).posterior
     assert posterior.sampler == "random-walk Metropolis"
     assert_draws_follow(posterior, "top", stats.pareto(8, scale=6))
+
+
+def test_hundreds_of_skewed_levels_match_quadrature():
+    hits = np.arange(200) % 5
+    spec = "a[g] ~ Normal(0, 2)\nhits ~ Binomial(4, invlogit(a[g]))"
+    fit = bf.fit(spec, {"g": np.arange(200), "hits": hits}, methods="posterior", seed=1)
+    assert fit.posterior.sampler == "Hamiltonian Monte Carlo"
+    assert fit.findings == ()
+    grid = np.linspace(-14, 14, 4001)
+    masses = stats.norm.pdf(grid, 0, 2) * stats.binom.pmf(hits[:5, None], 4, special.expit(grid))
+    masses /= masses.sum(axis=1, keepdims=True)
+    means = masses @ grid
+    found = fit.posterior.table.groupby(hits).mean()
+    assert found["mean"].to_numpy() == approx(means, abs=0.02)
+    assert found.sd.to_numpy() == approx(np.sqrt(masses @ grid**2 - means**2), rel=0.015)
+
+
+def test_nuts_chains_that_are_only_short_are_extended(monkeypatch):
+    monkeypatch.setattr(Nuts, "draws_needed", lambda self, ess: (400, 1))
+    posterior = bf.fit(RATE, COUNTS, seed=1, sampler="nuts", methods="posterior").posterior
+    monkeypatch.setattr(sample, "_NUTS_ROUNDS", 1)
+    first = bf.fit(RATE, COUNTS, seed=1, sampler="nuts", methods="posterior").posterior
+    assert posterior.chains.length > 400
+    assert np.array_equal(posterior.draws("rate")[:, :400], first.draws("rate"))
+    assert_draws_follow(posterior, "rate", stats.gamma(15, scale=1 / 4))
 
 
 def test_a_regression_with_flat_priors_has_t_marginals():

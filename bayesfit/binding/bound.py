@@ -90,6 +90,10 @@ class Observed:
         return self.value.array
 
     @property
+    def repeats(self) -> np.ndarray:
+        return np.ones(len(self.data)) if self.weights is None else self.weights
+
+    @property
     def count(self) -> float:
         """The number of rows, with repeats."""
         return float(len(self.data) if self.weights is None else self.weights.sum())

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -121,10 +122,14 @@ class Predictor:
             total = part if total is None else total + part
         return 0.0 if total is None else total
 
+    @cached_property
+    def _sparse_t(self) -> Any:
+        return self.sparse.T
+
     def transposed(self, rows: np.ndarray) -> np.ndarray:
         """`[dense, sparse].T @ rows`."""
         product = (rows.T @ self.dense).T
-        return product if self.sparse is None else np.concatenate([product, self.sparse.T @ rows])
+        return product if self.sparse is None else np.concatenate([product, self._sparse_t @ rows])
 
     def pullback(self, slope: np.ndarray, count: int) -> np.ndarray:
         """The gradient in the coefficients, from that in the predictor."""
@@ -141,7 +146,7 @@ class Predictor:
         weighted = sparse.diags_array(weights) @ other.sparse
         right = [(weighted.T @ self.dense).T]
         if self.sparse is not None:
-            right.append((self.sparse.T @ weighted).toarray())
+            right.append((self._sparse_t @ weighted).toarray())
         return np.hstack([left, np.vstack(right)])
 
 

@@ -2,15 +2,17 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from weakref import WeakKeyDictionary
 
 import numpy as np
 from scipy.linalg import null_space
 
-from bayesfit.inference.objective import NO_CURVATURE, Objective, inverse_factor
+from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective, inverse_factor
 
 Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
 _LONGEST_LOG_STEP = 3.0
+_DEAR_SIZE = 100  # parameters, with which a Hessian costs far more than a few values
 
 
 @dataclass(frozen=True, eq=False)
@@ -20,6 +22,9 @@ class Frame:
     basis: np.ndarray
     null: np.ndarray
     rising: np.ndarray | None = None
+
+
+_FRAMES: WeakKeyDictionary[Curvature, Frame] = WeakKeyDictionary()
 
 
 def whiten(
@@ -36,6 +41,14 @@ def whiten(
         matrix = matrix + logs.T * (np.abs(gradient[objective.bounded]) / _LONGEST_LOG_STEP) @ logs
     if pinned.shape[1]:
         axes, matrix = restricted(axes, matrix, pinned)
+    if matrix is not curvature.matrix:
+        return _frame(axes, matrix)
+    if curvature not in _FRAMES:
+        _FRAMES[curvature] = _frame(axes, matrix)
+    return _FRAMES[curvature]
+
+
+def _frame(axes: np.ndarray, matrix: np.ndarray) -> Frame:
     if (factor := inverse_factor(matrix, 1e3 * NO_CURVATURE)) is not None:
         return Frame(axes @ factor, axes[:, :0])
     eigenvalues, vectors = np.linalg.eigh(matrix)
@@ -108,6 +121,13 @@ def newton(
         noise = 1e-13 * (1 + abs(value)) + 1e-9 * (remaining < 1e-7)
         moved, slope = objective.gradient(x + step)
         gain = moved - value
+        if objective.size >= _DEAR_SIZE and 0.6 * remaining + noise < gain < 1:
+            # Down an exponential tail, each of Newton's steps goes only so far.
+            farther = x + _allowed(objective, np.outer([2, 4, 8], step))
+            if (better := best_of(objective, farther, moved)) is not None:
+                x, frame = better, None
+                value, gradient = objective.gradient(x)
+                continue
         if gain > 0.25 * remaining - noise and (
             gain < 0.6 * remaining + noise or not objective.cheap
         ):
@@ -210,6 +230,6 @@ def bfgs(
         u, (value, gradient) = u + move, found
         if (overlap := move @ change) > 1e-12 * short * slope:
             image = inverse @ change
-            inverse += (1 + change @ image / overlap) / overlap * np.outer(move, move)
-            inverse -= (np.outer(image, move) + np.outer(move, image)) / overlap
+            other = ((1 + change @ image / overlap) * move / 2 - image) / overlap
+            inverse += np.array([move, other]).T @ np.array([other, move])
     return u, value, gradient

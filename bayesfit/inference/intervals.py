@@ -107,7 +107,7 @@ def intervals(
 
 
 def _work(objective: Objective, wanted: np.ndarray) -> float:
-    return 14 * wanted.sum() * (120 + 2 * objective.cost)
+    return 14 * wanted.sum() * (120 + 2 * objective.cost + objective.size**2 / 400)
 
 
 def _cover_rivals(

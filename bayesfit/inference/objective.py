@@ -27,6 +27,12 @@ class Curvature:
     scales: np.ndarray  # about each coordinate's standard error if the others were known
     felt: np.ndarray  # whether a coordinate moves any predictor
 
+    def along_axes(self, move: np.ndarray) -> np.ndarray:
+        diagonal = np.diag(self.axes)
+        if np.count_nonzero(self.axes) == np.count_nonzero(diagonal):
+            return move / diagonal
+        return np.linalg.solve(self.axes, move)
+
 
 def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
     """B with B' matrix B = I, if the matrix is positive definite with no pivot below `least`."""
@@ -145,7 +151,7 @@ class Objective:
             if self.cheap or np.abs(x - last.x)[self.bounded].max(initial=0) > 0.01:
                 last = None
             else:
-                move = np.linalg.solve(last.axes, x - last.x)
+                move = last.along_axes(x - last.x)
                 last = last if abs(move @ last.matrix @ move) < 1e-6 else None
         self._curvature = last or self.measure_curvature(x)
         return self._curvature

@@ -182,7 +182,7 @@ def _classify(
     runaway = reopened = None
     for heading in _headings(objective, top.x, [anchor, origin]) if odd.size else ():
         heading = (scales * odd) @ (odd.T @ (heading / scales[:, 0]))
-        if profile(heading) > -margin and min(profile(-k * heading) for k in (1, 2, 4)) < -1e-3:
+        if profile(heading) > -margin and any(profile(-k * heading) < -1e-3 for k in (1, 2, 4)):
             runaway, reopened = heading, _short_of_the_limit(objective, top, 4 * heading)
             break
     changes = np.zeros((odd.shape[1], 2))

@@ -1,9 +1,7 @@
 """`bayesfit.compare`: several fits of the same data, side by side."""
 
 from collections.abc import Mapping
-from dataclasses import dataclass
 from itertools import pairwise
-from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -16,11 +14,8 @@ from bayesfit.errors import DataError, NotComputedError, SpecError
 from bayesfit.inference.findings import ALARMS
 from bayesfit.results import lines
 from bayesfit.results.fit import Fit
-from bayesfit.results.pointwise import pointwise_loglik
-from bayesfit.results.posterior import Posterior
-from bayesfit.sampling.chains import arviz
+from bayesfit.results.loo import leave_one_out
 
-_MOST_DRAWS = 4000
 _BY_MLE = ["parameters", "loglik", "aic", "bic"]
 _BY_LOO = ["elpd_loo", "elpd_se", "p_loo", "elpd_diff", "diff_se", "max_pareto_k"]
 _BY_TEST = ["lr_statistic", "lr_df", "p_value"]
@@ -45,7 +40,7 @@ def compare(fits: Mapping[str, Fit], *, test: bool = False) -> pd.DataFrame:
         if "mle" in fit.answers and np.isfinite((mle := fit.mle).loglik):
             table.loc[name, _BY_MLE] = [mle.parameter_count, mle.loglik, mle.aic, mle.bic]
         if "posterior" in fit.answers and fit.posterior.sample.chains is not None:
-            scores[name] = _leave_one_out(fit.posterior, ordered[name])
+            scores[name] = leave_one_out(fit.posterior, ordered[name])
             notes[name] += scores[name].warnings
     if not scores and table["loglik"].isna().all():
         raise NotComputedError("compare needs each fit's MLE or its posterior; these have neither")
@@ -101,7 +96,7 @@ def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> st
             "their responses hold different values, as with other rows, or `y` against `log(y)`; "
             "fit the same column in both, such as `y` with the lognormal family"
         )
-    if not np.array_equal(_repeats(line), _repeats(other)):
+    if not np.array_equal(line.repeats, other.repeats):
         return "their rows have different weights; use the same for both"
     if line.law.core.distribution.discrete != other.law.core.distribution.discrete:
         return (
@@ -111,10 +106,6 @@ def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> st
     if not np.array_equal(_censored(line), _censored(other)):
         return "they censor different rows, and a probability is not comparable with a density"
     return ""
-
-
-def _repeats(line: Observed) -> np.ndarray:
-    return np.ones(len(line.data)) if line.weights is None else line.weights
 
 
 def _matching_lines(first: str, reference: Fit, name: str, fit: Fit) -> list[Observed]:
@@ -130,53 +121,6 @@ def _matching_lines(first: str, reference: Fit, name: str, fit: Fit) -> list[Obs
             raise DataError(f"{refusal}: {reasons[0]}")
         found.append(remaining.pop(reasons.index("")))
     return found
-
-
-@dataclass(frozen=True, eq=False)
-class _Scores:
-    """Each row's log predictive density when it is left out. A weight repeats the row."""
-
-    elpd: np.ndarray
-    pareto_k: np.ndarray
-    penalty: np.ndarray
-    repeats: np.ndarray
-    draws: int
-
-    def total(self, values: np.ndarray) -> tuple[float, float]:
-        """The sum over the rows, and its standard error."""
-        deviations = values - np.average(values, weights=self.repeats)
-        return float(self.repeats @ values), float(np.sqrt(self.repeats @ deviations**2))
-
-    @property
-    def warnings(self) -> list[str]:
-        good = min(1 - 1 / np.log10(self.draws), 0.7)
-        if bad := int((self.pareto_k > good).sum()):
-            return [f"Pareto k is above {good:.2f} in {bad:,} rows, so LOO is not reliable"]
-        return []
-
-
-def _leave_one_out(posterior: Posterior, observed: list[Observed]) -> _Scores:
-    total, ess = posterior.chains.choice.size, posterior.sample.ess
-    count = min(total, _MOST_DRAWS)
-    parameters = posterior.parameters(count)
-    efficiency = 1.0 if ess is None or np.isnan(ess).all() else min(np.nanmean(ess) / count, 1.0)
-    parts = []
-    with np.errstate(all="ignore"):
-        for line in observed:
-            for _, part in lines.in_chunks(line, count):
-                by_row = np.ascontiguousarray(pointwise_loglik(part, parameters, count).T)
-                parts += [_score_row(row, efficiency) for row in by_row]
-    repeats = np.concatenate([_repeats(line) for line in observed])
-    elpd, pareto_k, penalty = np.array(parts, dtype=float).T
-    return _Scores(elpd, pareto_k, penalty, repeats, count)
-
-
-def _score_row(loglik: np.ndarray, efficiency: float) -> Any:
-    try:
-        return arviz().loo(loglik[None], r_eff=efficiency)
-    except ValueError:  # a tail of equal values, as from a discrete parameter, needs no smoothing
-        elpd = np.log(len(loglik)) - special.logsumexp(-loglik)
-        return elpd, 0.0, special.logsumexp(loglik, b=1 / len(loglik)) - elpd
 
 
 def _test_likelihood_ratios(

@@ -14,7 +14,7 @@ from bayesfit.errors import BayesfitError
 from bayesfit.language.distributions import DECLARATIONS
 from bayesfit.results.overview import has_draws, is_doubtful
 from bayesfit.results.predictive import prior_rows
-from bayesfit.sampling.chains import arviz
+from bayesfit.sampling.judging import arviz
 
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit

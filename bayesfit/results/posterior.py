@@ -9,8 +9,9 @@ import pandas as pd
 from bayesfit.compiler.model import dimensions, variable_name
 from bayesfit.inference.findings import no_answer
 from bayesfit.results.problem import Problem
-from bayesfit.sampling.chains import Chains, arviz, diagnose
-from bayesfit.sampling.sample import Sample, row_draws
+from bayesfit.sampling.chains import Chains
+from bayesfit.sampling.judging import arviz, diagnose, row_draws
+from bayesfit.sampling.sample import Sample
 
 if TYPE_CHECKING:
     from xarray import DataTree

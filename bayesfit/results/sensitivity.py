@@ -10,7 +10,7 @@ from bayesfit.compiler.evaluate import Evaluator
 from bayesfit.errors import NotComputedError
 from bayesfit.results.overview import has_draws, shifts
 from bayesfit.results.posterior import Posterior
-from bayesfit.sampling.chains import arviz
+from bayesfit.sampling.judging import arviz
 
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit

@@ -1,12 +1,11 @@
-"""What every sampler gives, and how the draws are judged."""
+"""What every sampler gives."""
 
 from dataclasses import dataclass
-from typing import Any, Protocol
+from typing import Protocol
 
 import numpy as np
 
 CHAINS = 4
-MOST_R_HAT = 1.01
 
 
 @dataclass(frozen=True, eq=False)
@@ -44,19 +43,3 @@ class Sampler(Protocol):
     def run(self, draws: int, thinning: int = 1) -> Chains:
         """That many more draws in each chain."""
         ...
-
-
-def arviz() -> Any:
-    from arviz_stats.base import array_stats
-
-    return array_stats
-
-
-def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """The bulk ESS and R-hat of each row (first axis). A constant has all its draws and 1."""
-    varying = np.ptp(draws, axis=(1, 2)) > 0
-    ess, r_hat = np.full(len(draws), float(draws[:1].size)), np.ones(len(draws))
-    if varying.any():
-        ess[varying] = arviz().ess(draws[varying], method="bulk")
-        r_hat[varying] = arviz().rhat(draws[varying])
-    return ess, np.where(np.isnan(r_hat), 1.0, r_hat)

@@ -2,8 +2,8 @@
 
 The effects are written as their approximate mean plus coloured noise. In those terms the posterior
 is nearly the marginal of the other parameters times a standard Normal. Each sweep proposes the
-other parameters afresh, then moves the noise by Hamiltonian dynamics, in which the Normal part is
-a rotation and only the small remainder needs gradients. Both steps are corrected, so it is exact.
+other parameters afresh, then moves the noise along a Hamiltonian path. Both steps are corrected, so
+it is exact.
 """
 
 from dataclasses import dataclass
@@ -12,10 +12,10 @@ import numpy as np
 
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.conditional import Normal
+from bayesfit.sampling.hamiltonian import chance_of, travel
 from bayesfit.sampling.metropolis import Metropolis
 
 _WARM_UP = 30
-_ANGLE = 0.6 * np.pi  # past a right angle, so that successive draws lean apart
 
 
 @dataclass
@@ -69,27 +69,15 @@ class Gibbs:
 
     def _move_noise(self, state: _State) -> tuple[_State, float]:
         effects, normal = self.conditionals.effects, state.normal
-        noise, momentum = state.noise, self.generator.standard_normal(effects.count)
-        energy = momentum @ momentum / 2 - state.inner
-        step = _ANGLE * self.generator.uniform(0.85, 1.1) / self.kicks
-        for kick in range(self.kicks + 1):
-            angle = step / 2 if kick in (0, self.kicks) else step
-            cosine, sine = np.cos(angle), np.sin(angle)
-            noise, momentum = cosine * noise + sine * momentum, cosine * momentum - sine * noise
-            if kick < self.kicks:
-                z = normal.mean + normal.factor.colour(noise)
-                slopes = effects.state(normal.base, normal.c, z)[2]
-                momentum = momentum + step * (
-                    normal.factor.whiten(effects.gathered(slopes, normal.c) - z) + noise
-                )
+
+        def gradient(noise: np.ndarray) -> np.ndarray:
+            z = normal.mean + normal.factor.colour(noise)
+            slopes = effects.state(normal.base, normal.c, z)[2]
+            return normal.factor.whiten(effects.gathered(slopes, normal.c) - z)
+
+        noise, lost = travel(state.noise, gradient, self.kicks, self.generator)
         moved = self._state(state.x, normal, state.outer, noise)
-        chance = float(
-            np.exp(
-                np.minimum(
-                    np.nan_to_num(energy + moved.inner - momentum @ momentum / 2, nan=-np.inf), 0
-                )
-            )
-        )
+        chance = chance_of(moved.inner - state.inner + lost)
         return (moved if self.generator.random() < chance else state), chance
 
     def run(self, draws: int, thinning: int = 1) -> Chains:

@@ -6,14 +6,16 @@ a trial run show that they are wide enough.
 """
 
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesfit.inference.mode import Mode
-from bayesfit.sampling.chains import CHAINS, Chains, arviz
+from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.charts import choose_chart, full_basis
+from bayesfit.sampling.judging import arviz
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.proposal import Proposal
 from bayesfit.sampling.target import Target
@@ -34,7 +36,7 @@ class Trial:
     values: np.ndarray
     log_weights: np.ndarray
 
-    @property
+    @cached_property
     def efficiency(self) -> float:
         """The importance sample's effective size, as a share of its length."""
         if not np.isfinite(self.log_weights).any():
@@ -42,7 +44,7 @@ class Trial:
         weights = special.softmax(self.log_weights)
         return float(1 / (weights @ weights) / len(weights))
 
-    @property
+    @cached_property
     def is_safe(self) -> bool:
         if self.efficiency < _LEAST_EFFICIENCY:
             return False
@@ -114,6 +116,7 @@ class Metropolis:
             # Each attempt settles for less, and for less still where trials are dear.
             enough = (0.8 - 0.1 * attempt) * (0.7 if cost * count > _FREE else 1)
             hopeless = attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
+            hopeless |= size > 100 and best.efficiency * count < 2 * size  # too few to learn from
             if (best.is_safe and best.efficiency > enough) or hopeless or last.efficiency == 0:
                 break
             splits = 3 if attempt in (1, 3) and size <= 15 else 1

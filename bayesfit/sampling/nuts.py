@@ -143,6 +143,8 @@ class Nuts:
             make_initial_point_fn=start,
         )
         total = CHAINS * (draws + self.tune)
+        # With more dimensions than a window has draws, the learnt correlations are noise.
+        learns_correlations = self.tune >= 500 and self.basis is not None and count <= 100
         # One core: the density is Python code, for which threads would only queue.
         run = nutpie.sample(
             model,
@@ -152,7 +154,7 @@ class Nuts:
             cores=1,
             seed=int(self.generator.integers(2**62)),
             target_accept=self.accept,
-            adaptation="low_rank" if self.tune >= 500 and self.basis is not None else "diag",
+            adaptation="low_rank" if learns_correlations else "diag",
             maxdepth=10 if self.basis is None else 8,
             save_warmup=False,
             progress_bar=False,

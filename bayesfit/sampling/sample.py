@@ -11,9 +11,11 @@ from bayesfit.errors import listing
 from bayesfit.inference.findings import Finding
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.search import Search
-from bayesfit.sampling.chains import MOST_R_HAT, Chains, Sampler, diagnose
+from bayesfit.sampling.chains import Chains, Sampler
 from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
+from bayesfit.sampling.hamiltonian import Hamiltonian
+from bayesfit.sampling.judging import MOST_R_HAT, Judged
 from bayesfit.sampling.metropolis import Metropolis, log_mass
 from bayesfit.sampling.nuts import Nuts
 from bayesfit.sampling.progress import Progress
@@ -25,7 +27,6 @@ _ROUNDS = 4
 _NUTS_ROUNDS = 3
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
-_MOST_JUDGED = 400
 
 
 @dataclass(frozen=True)
@@ -48,38 +49,6 @@ class Sample:
     r_hat: np.ndarray | None = None
 
 
-def row_draws(rows: Rows, chains: Chains) -> np.ndarray:
-    """With the axes row, chain and draw."""
-    return np.ascontiguousarray(rows(*chains.flat()).T).reshape(-1, *chains.choice.shape)
-
-
-class _Judged:
-    """Chains with their diagnostics. Of very many rows, those that look worst are judged."""
-
-    def __init__(self, rows: Rows, chains: Chains, wanted: int) -> None:
-        self.chains = chains
-        draws = row_draws(rows, chains)
-        judged = np.isfinite(draws).all(axis=(1, 2))
-        if len(draws) > _MOST_JUDGED:
-            offsets = draws - draws.mean(axis=(1, 2), keepdims=True)
-            lagged = np.einsum("rcd,rcd->r", offsets[..., 1:], offsets[..., :-1])
-            stickiness = np.nan_to_num(lagged / np.einsum("rcd,rcd->r", offsets, offsets))
-            stickiness += (rows.kinds != "effect") * 0.2
-            judged &= stickiness >= np.sort(stickiness)[-_MOST_JUDGED]
-        self.ess, self.r_hat = np.full((2, len(draws)), np.nan)
-        self.ess[judged], self.r_hat[judged] = diagnose(draws[judged])
-        # Rows that were not judged need a margin.
-        self.wanted = wanted * (1.2 if len(draws) > _MOST_JUDGED else 1)
-        self.failing = (self.ess < self.wanted) | (self.r_hat > MOST_R_HAT)
-        self.divergences = int(chains.stats.get("diverging", np.zeros(1)).sum())
-
-    @property
-    def growth(self) -> float:
-        """How many times as long the chains should be."""
-        by_r_hat = (np.nanmax(self.r_hat) - 1) / (MOST_R_HAT - 1)
-        return float(np.clip(1.25 * max(self.wanted / np.nanmin(self.ess), by_r_hat), 1.3, 4))
-
-
 def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
     density, best = rows.density, found.best
     generator = np.random.default_rng(settings.seed)
@@ -98,6 +67,7 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
                 result = _extend(rows, sampler, settings)
             if not result.failing.any():
                 break
+        result.judge_the_rest()
         findings = (*_doubts(rows, result, settings), *_several_modes(rows, modes, result, sampler))
     return Sample(result.chains, sampler.name, findings, result.ess, result.r_hat)
 
@@ -123,6 +93,13 @@ def _samplers(
 ) -> Iterator[Sampler]:
     """The samplers to try, the fastest first."""
     density = target.density
+
+    def rotation() -> Iterator[Sampler]:
+        if _suits_rotation(target, modes):
+            hamiltonian = Hamiltonian(target, modes[0], generator, progress)
+            if hamiltonian.is_safe:
+                yield hamiltonian
+
     if not density.size and target.is_exact:
         yield Exact(target, generator)
         return
@@ -130,6 +107,10 @@ def _samplers(
     if settings.sampler == "auto" and can_propose:
         progress.announce(target.cost * 4000 / 1e6)
         metropolis = Metropolis(target, modes, generator, progress)
+        # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
+        break_even = 0.7 * target.cost / (80 + 2 * target.cost)
+        if rotates_first := metropolis.trial.efficiency < break_even:
+            yield from rotation()
         if metropolis.is_safe and target.is_exact:
             yield metropolis
         elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
@@ -141,12 +122,28 @@ def _samplers(
         # With effects integrated out, a gradient costs as much as a hundred batched values.
         if few and target.is_exact and density.effects and density.size <= 6 and target.cost < 30:
             yield Walk(metropolis)
+        if not rotates_first:
+            yield from rotation()
     yield Nuts(target, modes or [target.mode], generator, progress)
 
 
-def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> _Judged:
+def _suits_rotation(target: Target, modes: list[Mode]) -> bool:
+    """A wide regression with fixed priors has no funnel, which only NUTS would notice."""
+    density = target.density
+    return (
+        density.size > MOST_PARAMETERS
+        and density.traits.one_mode
+        and not (density.traits.cornered or density.tangled)
+        and not any(parameter.law.unknowns for parameter in density.prior.continuous)
+        and target.is_exact
+        and len(target.choices) == len(modes) == 1
+        and modes[0].is_regular
+    )
+
+
+def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> Judged:
     draws, thinning = sampler.draws_needed(settings.ess)
-    result = _Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
+    result = Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
     for _ in range(_ROUNDS):
         length = result.chains.length
         more = min(
@@ -155,19 +152,25 @@ def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> _Judged:
         )
         if more <= 0:
             break
-        result = _Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
+        result = Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
     return result
 
 
-def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
+def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
     draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, 50)
-    result = _Judged(rows, nuts.run(draws), settings.ess)
+    result = Judged(rows, nuts.run(draws), settings.ess)
     for _ in range(_NUTS_ROUNDS - 1):
         # Chains this far apart are in different places, and more of the same would not join them.
         if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > 1.5:
             break
         if result.chains.stats["n_steps"].sum() > _MOST_GRADIENTS:
             break
+        if not result.divergences and np.nanmin(result.ess) > settings.ess / 2:
+            # The tuning is sound, and the chains are only short.
+            more = nuts.run(int(result.chains.length * max(result.growth - 1, 0.6)))
+            result = Judged(rows, result.chains.followed_by(more), settings.ess)
+            draws = result.chains.length
+            continue
         if result.divergences:
             nuts.be_more_careful()
         if result.failing.any():
@@ -175,7 +178,7 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> _Judged:
             # Chains shorter than this often miss the R-hat bar by chance.
             longer = max(int(draws * max(result.growth, 1.5)), 700)
             draws = min(longer, _MOST_STORED * settings.ess)
-        result = _Judged(rows, nuts.run(draws), settings.ess)
+        result = Judged(rows, nuts.run(draws), settings.ess)
     return result
 
 
@@ -196,7 +199,7 @@ def _improper(rows: Rows, parameters: list[str]) -> Finding:
     )
 
 
-def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding]:
+def _doubts(rows: Rows, result: Judged, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
         apart = np.nanmax(result.r_hat) > 1.2
@@ -224,7 +227,7 @@ def _doubts(rows: Rows, result: _Judged, settings: Settings) -> Iterator[Finding
 
 
 def _several_modes(
-    rows: Rows, modes: list[Mode], result: _Judged, sampler: Sampler
+    rows: Rows, modes: list[Mode], result: Judged, sampler: Sampler
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []

@@ -1,6 +1,6 @@
 """Simulation-based calibration of the posterior, and coverage of the MLE's intervals.
 
-usage: python tests/benchmarks/calibration.py [KIND ...] [--samplers auto,nuts,walk]
+usage: python tests/benchmarks/calibration.py [KIND ...] [--samplers auto,nuts,reserve]
 
 Each replicate draws the parameters from the prior and the data from the model, in NumPy, and then
 fits. If the posterior is right, the truth's rank among its draws is uniform.
@@ -141,19 +141,33 @@ def walls(rng):
     return {"centre": centre, "top": top}, data
 
 
+def many_levels(rng):
+    """
+    a[g] ~ Normal(1.3, 0.6)
+    b ~ Normal(0, 0.5)
+    y ~ Poisson(exp(a[g] + b*x))
+    """
+    a, b = rng.normal(1.3, 0.6, 150), rng.normal(0, 0.5)
+    g, x = np.repeat(np.arange(150), 3), np.tile([-1.0, 0, 1], 150)
+    data = {"g": g, "x": x, "y": rng.poisson(np.exp(a[g] + b * x))}
+    return {"a[0]": a[0], "a[75]": a[75], "a[149]": a[149], "b": b}, data
+
+
 KINDS = {
     kind.__name__: kind
     for kind in (
         *(line, logistic, heavy_tails, funnel, mixture),
-        *(poisson_groups, survival, gamma_regression, walls),
+        *(poisson_groups, survival, gamma_regression, walls, many_levels),
     )
 }
 
 
 def applies(kind, sampler):
-    """The default never gives a wall to NUTS, and walks only there or with Normal effects."""
+    """The default never gives a wall to NUTS. "reserve" is what it takes if its proposals fail:
+    a random walk at a wall or with Normal effects, and Hamiltonian paths in a wide regression.
+    """
     return sampler == "auto" or (
-        kind in ("walls", "funnel") if sampler == "walk" else kind != "walls"
+        kind in ("walls", "funnel", "many_levels") if sampler == "reserve" else kind != "walls"
     )
 
 
@@ -162,10 +176,14 @@ def replicate(kind, sampler, number):
     truth, data = KINDS[kind](rng)
     options = {"methods": ("mle", "posterior")}
     if sampler != "auto":  # these are slow, and a rank needs few draws
-        options = {"methods": "posterior", "ess": 100, "sampler": sampler.replace("walk", "auto")}
+        options = {
+            "methods": "posterior",
+            "ess": 100,
+            "sampler": sampler.replace("reserve", "auto"),
+        }
     distrust = mock.patch.object(Metropolis, "is_safe", False)
     one_run = mock.patch.object(sample, "_NUTS_ROUNDS", 1)
-    with {"walk": distrust, "nuts": one_run}.get(sampler, nullcontext()):
+    with {"reserve": distrust, "nuts": one_run}.get(sampler, nullcontext()):
         fit = bf.fit(KINDS[kind].__doc__, data, seed=number, progress=False, **options)
     ranks = {}
     for name, value in truth.items():
@@ -174,9 +192,8 @@ def replicate(kind, sampler, number):
             (draws[np.linspace(0, len(draws) - 1, RANKED_DRAWS).astype(int)] < value).sum()
         )
     covered = {}
-    for name, (lower, upper) in (
-        fit.mle.table[["lower", "upper"]].iterrows() if sampler == "auto" else ()
-    ):
+    for name in fit.mle.table.index.intersection(list(truth)) if sampler == "auto" else ():
+        lower, upper = fit.mle.table.loc[name, ["lower", "upper"]]
         covered[name] = (
             None if np.isnan([lower, upper]).any() else bool(lower <= truth[name] <= upper)
         )
@@ -235,7 +252,7 @@ def judge(results):
 def main():
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("kinds", nargs="*", help=", ".join(KINDS))
-    parser.add_argument("--samplers", default="auto,nuts,walk")
+    parser.add_argument("--samplers", default="auto,nuts,reserve")
     parser.add_argument("--replicates", type=int, default=200)
     parser.add_argument("--out", type=Path, help="a JSON file that results are merged into")
     args = parser.parse_args()

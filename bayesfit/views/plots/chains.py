@@ -8,7 +8,7 @@ from matplotlib.figure import Figure
 from xarray import Dataset, DataTree
 
 from bayesfit.errors import NotComputedError
-from bayesfit.sampling.chains import arviz
+from bayesfit.sampling.judging import arviz
 from bayesfit.views.plots.arviz_bridge import collection, tree
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
 from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, legend, panels

@@ -83,7 +83,7 @@ def chosen_method(fit: "Fit", method: str | None) -> str:
 
 def shown_rows(line: Observed, most: int) -> tuple[np.ndarray, np.ndarray]:
     """At most `most` rows, each as often as its weight says; and which copy of its row each is."""
-    weights = np.ones(len(line.data)) if line.weights is None else line.weights
+    weights = line.repeats
     ends, total = np.cumsum(weights), max(round(line.count), 1)
     places = np.sort(np.random.default_rng(0).choice(total, min(most, total), replace=False))
     rows = np.searchsorted(ends, (places + 0.5) * ends[-1] / total)

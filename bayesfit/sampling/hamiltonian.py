@@ -1,0 +1,118 @@
+"""Hamiltonian Monte Carlo for a posterior that is close to a standard Normal.
+
+A Normal's dynamics are a rotation, which is exact in any number of dimensions. Only the small
+remainder needs gradients, so a draw takes a few of them where NUTS takes fifteen or more.
+"""
+
+from collections.abc import Callable
+
+import numpy as np
+
+from bayesfit.inference.marginal import make_objective
+from bayesfit.inference.mode import Mode
+from bayesfit.sampling.chains import CHAINS, Chains
+from bayesfit.sampling.charts import full_basis
+from bayesfit.sampling.progress import Progress
+from bayesfit.sampling.target import Target
+
+_ANGLE = 0.6 * np.pi  # past a right angle, so that successive draws lean apart
+_STAGE = 12  # draws in each chain between changes to the tuning
+_MOST_STAGES = 10
+_MOST_KICKS = 12
+
+
+def travel(
+    u: np.ndarray,
+    gradient: Callable[[np.ndarray], np.ndarray],
+    kicks: int,
+    generator: np.random.Generator,
+) -> tuple[np.ndarray, float]:
+    """The end of a path from `u` with a fresh momentum, and the kinetic energy that it lost."""
+    momentum = generator.standard_normal(len(u))
+    energy, step = momentum @ momentum / 2, _ANGLE * generator.uniform(0.85, 1.1) / kicks
+    for kick in range(kicks + 1):
+        angle = step / 2 if kick in (0, kicks) else step
+        cosine, sine = np.cos(angle), np.sin(angle)
+        u, momentum = cosine * u + sine * momentum, cosine * momentum - sine * u
+        if kick < kicks:
+            momentum = momentum + step * (gradient(u) + u)
+    return u, float(energy - momentum @ momentum / 2)
+
+
+def chance_of(log_ratio: float) -> float:
+    """Metropolis's chance of accepting a move."""
+    return float(np.exp(min(log_ratio, 0.0))) if np.isfinite(log_ratio) else 0.0
+
+
+class Hamiltonian:
+    """For a regression with too many coefficients for any proposal to fit them all at once."""
+
+    name = "Hamiltonian Monte Carlo"
+
+    def __init__(
+        self, target: Target, mode: Mode, generator: np.random.Generator, progress: Progress
+    ) -> None:
+        self.target, self.generator, self.progress = target, generator, progress
+        self.objective = make_objective(target.density, "posterior", mode.choice)
+        self.centre, self.basis, self.kicks = mode.inside, full_basis(mode), 2
+        self.u = generator.standard_normal((CHAINS, len(self.centre))) / 2
+        self._seen: list[tuple[np.ndarray, np.ndarray]] | None = []
+        for stage in range(_MOST_STAGES):
+            self.chances = self._advance(_STAGE)[2]
+            if self.chances.mean() < 0.8:
+                self.kicks = min(self.kicks + 1 + self.kicks // 3, _MOST_KICKS)
+            elif stage > 1:
+                break
+            if self.chances.mean() > 0.3 and stage < _MOST_STAGES - 1:
+                self._rescale()
+            self._seen = []
+        self._seen = None
+
+    def _x(self, u: np.ndarray) -> np.ndarray:
+        return self.centre + u @ self.basis.T
+
+    def _gradient(self, u: np.ndarray) -> np.ndarray:
+        gradient = self.objective.gradient(self._x(u))[1] @ self.basis
+        if self._seen is not None:
+            self._seen.append((u, gradient))
+        return gradient
+
+    def _rescale(self) -> None:
+        """Moves to the Normal whose gradients best match those that were seen. Along a skewed
+        direction the draws spread farther than that Normal, and then their spread is kept.
+        """
+        u, gradients = np.swapaxes(np.array(self._seen), 0, 1)
+        variances = np.clip(np.nan_to_num(u.std(axis=0) / gradients.std(axis=0), nan=1), 0.25, 4)
+        shift = u.mean(axis=0) + variances * gradients.mean(axis=0)
+        scales = np.clip(u.std(axis=0), np.sqrt(variances), 2)
+        self.centre, self.basis = self._x(shift), self.basis * scales
+        self.u = (self.u - shift) / scales
+
+    @property
+    def is_safe(self) -> bool:
+        return bool(self.chances.mean(axis=1).min() > 0.4 and self.chances.mean() > 0.6)
+
+    def _advance(self, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        path = np.empty((CHAINS, draws, len(self.centre)))
+        values, chances = np.empty((2, CHAINS, draws))
+        for chain, u in enumerate(self.u):
+            value = self.objective.value(self._x(u))
+            for draw in range(draws):
+                self.progress.update("Sampling", chain * draws + draw, CHAINS * draws)
+                moved, lost = travel(u, self._gradient, self.kicks, self.generator)
+                reached = self.objective.value(self._x(moved))
+                chances[chain, draw] = chance_of(reached - value + lost)
+                if self.generator.random() < chances[chain, draw]:
+                    u, value = moved, reached
+                path[chain, draw], values[chain, draw] = u, value
+        self.u = path[:, -1].copy()
+        return path, values, chances
+
+    def draws_needed(self, ess: float) -> tuple[int, int]:
+        self.progress.announce(self.objective.cost * 2 * self.kicks * 2 * ess / 1e6)
+        return int(1.7 * ess * (1.5 / self.chances.mean() - 0.6) / CHAINS), 1
+
+    def run(self, draws: int, thinning: int = 1) -> Chains:
+        path, values, chances = (part[:, ::thinning] for part in self._advance(draws * thinning))
+        stats = {"lp": values, "acceptance_rate": chances}
+        return self.target.completed(self._x(path), stats, self.generator)
