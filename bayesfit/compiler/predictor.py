@@ -110,6 +110,8 @@ class Predictor:
         picked = c[..., self.index]
         if self.index.ndim == 1:
             eta = self.times(picked.T)
+        elif not picked.any():  # where searches start
+            eta = np.zeros((*picked.shape[:-2], picked.shape[-1], len(self.dense))).mT
         else:
             columns = np.moveaxis(picked, -2, 0)
             eta = self.times(columns.reshape(self.width, -1)).reshape(*columns.shape[1:], -1).mT
@@ -128,7 +130,8 @@ class Predictor:
 
     def transposed(self, rows: np.ndarray) -> np.ndarray:
         """`[dense, sparse].T @ rows`."""
-        product = (rows.T @ self.dense).T
+        # Of two ways to the same product, the one that BLAS does faster for each layout.
+        product = self.dense.T @ rows if self.dense.flags.c_contiguous else (rows.T @ self.dense).T
         return product if self.sparse is None else np.concatenate([product, self._sparse_t @ rows])
 
     def pullback(self, slope: np.ndarray, count: int) -> np.ndarray:

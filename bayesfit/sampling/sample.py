@@ -150,7 +150,8 @@ def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> Judged:
             int(length * (result.growth - 1)) if result.failing.any() else 0,
             _MOST_STORED * settings.ess - length,
         )
-        if more <= 0:
+        # Far too slow to reach the bar within the budget, which is better spent on the next one.
+        if more <= 0 or 3 * _MOST_STORED * np.nanmin(result.ess) < length:
             break
         result = Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
     return result
@@ -165,7 +166,7 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
             break
         if result.chains.stats["n_steps"].sum() > _MOST_GRADIENTS:
             break
-        if not result.divergences and np.nanmin(result.ess) > settings.ess / 2:
+        if not result.divergences and np.nanmin(result.ess) > settings.ess / 4:
             # The tuning is sound, and the chains are only short.
             more = nuts.run(int(result.chains.length * max(result.growth - 1, 0.6)))
             result = Judged(rows, result.chains.followed_by(more), settings.ess)

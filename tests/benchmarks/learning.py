@@ -16,6 +16,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
+from suites import load_libraries
 
 import bayesfit as bf
 
@@ -52,10 +53,12 @@ def measure(problem, tool):
     X, y = lasso_data() if problem == "lasso" else softmax_data(problem == "softmax, correlated")
     if tool == "bayesfit":
         spec = LASSO if problem == "lasso" else SOFTMAX
+        load_libraries(lambda data: bf.fit("y ~ x1", data, methods="map"))
         fit = partial(bf.fit, spec, {"X": X, "y": y}, methods="map")
     else:
         from sklearn.linear_model import Lasso, LogisticRegression
 
+        load_libraries(lambda data: Lasso().fit(data[["x1"]], data.y))
         tolerance = 1e-6 if tool.endswith("tight") else 1e-4
         kind, strength = (
             (Lasso, {"alpha": 0.05}) if problem == "lasso" else (LogisticRegression, {})
@@ -79,12 +82,19 @@ def measure(problem, tool):
     return seconds | {"GB": peak, "objective": objective}, slopes != 0
 
 
+def fastest_of_three(problem, tool):
+    runs = []
+    while len(runs) < 3 and sum(figures["first"] for figures, _ in runs) < 10:
+        with ProcessPoolExecutor(1, get_context("spawn")) as pool:
+            runs.append(pool.submit(measure, problem, tool).result())
+    return min(runs, key=lambda run: run[0]["first"])
+
+
 def large(problems):
     for problem in problems:
         results = {}
         for tool in ("bayesfit", "scikit-learn", "scikit-learn, tight"):
-            with ProcessPoolExecutor(1, get_context("spawn")) as pool:
-                results[tool] = pool.submit(measure, problem, tool).result()
+            results[tool] = fastest_of_three(problem, tool)
             if tool == "scikit-learn" and results[tool][0]["first CPU"] > 30:
                 break  # a tighter tolerance would take many minutes
         table = pd.DataFrame({tool: figures for tool, (figures, _) in results.items()}).T

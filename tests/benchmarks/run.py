@@ -129,7 +129,7 @@ def records(name, options):
             ours = [best[t]["cold"].get("seconds", inf) for t in tables.OURS if t in best]
             timeout = options.timeout
             if ours and tool in PEERS:
-                timeout = ceil(min(options.stop_at * max(ours), timeout))
+                timeout = ceil(min(options.stop_at * work.target * max(ours), timeout))
             for state in ("cold", "warm")[: 1 + (options.warm and name in WORKLOADS)]:
                 words = command(name, work, tool, csv, options)
                 run = record[state] = digest(
@@ -165,7 +165,7 @@ def parse_options():
     add("--seed", type=int, default=1, help="of the data and the draws")
     add("--draws", type=int, default=1000, help="in each of a peer's four chains, after as many")
     add("--timeout", type=float, default=300, help="seconds for one process (default: 300)")
-    add("--stop-at", type=float, default=inf, help="stops a peer at that many times our time")
+    add("--stop-at", type=float, default=inf, help="stops a peer at this many times the target")
     add("--repeats", type=int, default=1, help="run each tool so often, and keep its fastest")
     add("--warm", action="store_true", help="run each process again, with its caches filled")
     add("--out", type=Path, metavar="FILE.json", help="merge the results into this file")

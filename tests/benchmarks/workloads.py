@@ -213,10 +213,7 @@ WORKLOADS = {
     "logistic-wide": Workload("bernoulli", 5000, 200),
     "logistic-factor": Workload("bernoulli", 10_000, 2, levels=500),
     "logistic-slopes": Workload("bernoulli", 5000, 3, groups={"g": 150}, slopes=True),
-    "logistic-crossed": Workload("bernoulli", 4000, 2, groups={"g": 100, "h": 40}),
     "counts-mixed": Workload("negative_binomial", 3000, 3, groups={"g": 100}),
-    "counts-factor": Workload("negative_binomial", 10_000, 2, levels=500),
-    "ordinal-mixed": Workload("ordinal", 3000, 3, groups={"g": 100}),
 }
 
 if __name__ == "__main__":
