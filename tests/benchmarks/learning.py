@@ -16,7 +16,6 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from scipy.special import log_softmax
-from suites import load_libraries
 
 import bayesfit as bf
 
@@ -50,6 +49,8 @@ def timed(work):
 
 def measure(problem, tool):
     """Runs in a process of its own, so that the peak memory is this fit's, with its data."""
+    from suites import load_libraries
+
     X, y = lasso_data() if problem == "lasso" else softmax_data(problem == "softmax, correlated")
     if tool == "bayesfit":
         spec = LASSO if problem == "lasso" else SOFTMAX
