@@ -180,6 +180,11 @@ def test_weights_count_as_repeats_in_a_check():
     assert marks.tolist() == [[0, 5], [1, 9], [2, 2]]
 
 
+def test_findings_that_are_no_alarm_are_a_note():
+    fit = bf.fit("mu ~ Normal(0, 1)\ny ~ Normal(mu, 2)", {"y": [19, 22, None]}, methods="mle")
+    assert "Note: rows dropped (y); prior conflict (mu)" in texts(fit.plot())
+
+
 def test_missing_and_doubtful_answers_are_marked(coin):
     x = np.arange(8.0)
     separated = bf.fit("y ~ x", {"x": x, "y": x > 3.5}, family="bernoulli", methods="mle")

@@ -55,6 +55,7 @@ OPERATIONS: dict[str, Callable[..., Any]] = {
         pt.concatenate([pt.zeros_like(x[:, :1]), pt.cumsum(x[:, :-1], axis=-1)], axis=-1)
     ),
 }
+ROW_BY_ROW = (*ELEMENTWISE, "columns", "softmax", "row_totals")
 
 
 @lru_cache(maxsize=256)

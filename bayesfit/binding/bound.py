@@ -90,6 +90,15 @@ class Observed:
         return self.value.array
 
     @property
+    def censored(self) -> np.ndarray:
+        """Which values sit at a fixed bound of `Censored`."""
+        found = np.zeros(self.data.shape, dtype=bool)
+        for edge in self.law.arguments.values() if self.law.name == "Censored" else ():
+            if isinstance(edge, Known):
+                found |= self.data == edge.array
+        return found
+
+    @property
     def repeats(self) -> np.ndarray:
         return np.ones(len(self.data)) if self.weights is None else self.weights
 

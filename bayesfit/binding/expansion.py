@@ -17,13 +17,9 @@ from bayesfit.language.formula import parse_formula
 from bayesfit.language.parser import tokenize
 from bayesfit.language.regression import LABEL, Regression, has_dot
 from bayesfit.language.spec import as_linear, parse, row_prior_line
-from bayesfit.language.syntax import Call, Name, Node, Span, quote_name, quote_text, whole
+from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
 
 _MOST_CLASSES = 100
-
-
-def _names(nodes: list[Node | None]) -> list[Name]:
-    return [part for node in nodes if node for part in node.walk() if isinstance(part, Name)]
 
 
 def _without_dot(right: Span, columns: list[str]) -> Span:
@@ -33,7 +29,7 @@ def _without_dot(right: Span, columns: list[str]) -> Span:
 
 
 def bind_regression(regression: Regression, table: Table, weights: str | None) -> Bound:
-    left = _names([regression.response, regression.second])
+    left = names_in(regression.response, regression.second)
     right = regression.right
     if has_dot(right):
         taken = {weights, *(node.name for node in left)}
@@ -41,7 +37,7 @@ def bind_regression(regression: Regression, table: Table, weights: str | None) -
         for doubt in table.doubts(others):  # a name that the user did not type is not confirmed
             raise DataError(doubt)
         right = _without_dot(right, others)
-    mentioned = left + _names(list(parse_formula(right).expressions))
+    mentioned = left + names_in(*parse_formula(right).expressions)
     columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
     call = f"linear({quote_text(right.text)}"
     factors = factor_names(parse(f"eta = {call})\ny ~ Normal(eta)"))

@@ -212,6 +212,10 @@ class Prior:
                 x = routine(*self._inputs(np.where(np.isfinite(x), x, 0.0), choice))[0]
         return np.array(x)
 
+    def centre(self, choice: int = 0) -> np.ndarray:
+        """The priors' centres, with zero for a coordinate that has none."""
+        return np.nan_to_num(self.start({}, choice), posinf=0.0, neginf=0.0)
+
     def mask(self, names: Collection[str]) -> np.ndarray:
         """Which coordinates belong to those parameters."""
         found = np.zeros(self.size, dtype=bool)

@@ -12,7 +12,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesfit.backend.operations import ELEMENTWISE
+from bayesfit.backend.operations import ELEMENTWISE, ROW_BY_ROW
 from bayesfit.binding.bound import Law, Observed
 from bayesfit.binding.values import (
     Apply,
@@ -26,7 +26,6 @@ from bayesfit.binding.values import (
 )
 
 _MOST_TERMS = 5_000
-_ROW_BY_ROW = (*ELEMENTWISE, "columns", "softmax", "row_totals")
 
 
 class NotSeparableError(Exception):
@@ -164,7 +163,7 @@ class Split:
             return [True, False]
         if value.operation == "take" and last.ndim and last.unknowns:
             return [False, True]
-        if value.operation in _ROW_BY_ROW and not (value.operation == "softmax" and value.ndim < 2):
+        if value.operation in ROW_BY_ROW and not (value.operation == "softmax" and value.ndim < 2):
             ndim = value.ndim + {"columns": -1, "row_totals": 1}.get(value.operation, 0)
             sides = [ndim > 0 and self._aligned(operand, ndim) for operand in value.operands]
             return sides if any(sides) else None

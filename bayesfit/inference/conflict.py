@@ -20,7 +20,7 @@ def prior_conflicts(density: Density, mle: Estimate, level: float) -> Iterator[F
     if mle.mode is None or mle.mode.basis is None:
         return
     prior, choice = density.prior, mle.mode.choice
-    centre = np.nan_to_num(prior.start({}, choice), posinf=0.0, neginf=0.0)
+    centre = prior.centre(choice)
     table = dict(zip(mle.table.index, mle.table.to_numpy(), strict=True))
     checked = [
         (parameter, j, row)

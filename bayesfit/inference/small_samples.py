@@ -40,14 +40,9 @@ def _informative(line: Observed) -> float:
     """The number of uncensored observations: a censored one says little about a spread."""
     if line.law.core.distribution.event_axes:
         return line.count
-    if line.law.name != "Censored":
-        return line.count * line.data[0].size
-    seen = np.ones(line.data.shape, dtype=bool)
-    for edge in line.law.arguments.values():
-        if isinstance(edge, Known):
-            seen &= line.data != edge.array
-    by_row = seen.reshape(len(seen), -1).sum(axis=1)
-    return float(by_row.sum() if line.weights is None else by_row @ line.weights)
+    rows = np.nonzero(line.censored)[0]
+    lost = len(rows) if line.weights is None else line.weights[rows].sum()
+    return float(line.count * line.data[0].size - lost)
 
 
 def _trials(line: Observed) -> float:

@@ -17,6 +17,7 @@ from bayesfit.language.syntax import (
     Number,
     Statement,
     Text,
+    names_in,
     quote_name,
     quote_text,
     whole,
@@ -62,7 +63,7 @@ class Spec:
         roots: list[Node] = [statement]
         if linear := as_linear(statement):
             roots = [*linear.formula.expressions, *self.row_priors(statement.name).values()]
-        return [node for root in roots for node in root.walk() if isinstance(node, Name)]
+        return names_in(*roots)
 
     def check_order(self, given: Collection[str]) -> None:
         """Refuses circular and overlong definitions. `given` names need no definition."""

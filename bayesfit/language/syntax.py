@@ -158,6 +158,10 @@ class Statement(Node):
         return (*self.indices, self.right)
 
 
+def names_in(*nodes: Node | None) -> list[Name]:
+    return [part for node in nodes if node for part in node.walk() if isinstance(part, Name)]
+
+
 def quote_name(name: str) -> str:
     """`name` as the language spells it."""
     return name if name.isidentifier() and name not in ("True", "False", "None") else f"`{name}`"

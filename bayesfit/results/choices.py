@@ -23,7 +23,7 @@ def choice_tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     if not prior.discrete:
         return {}
     every = np.arange(len(prior.combinations))
-    x = np.nan_to_num(prior.start({}), posinf=0.0, neginf=0.0)
+    x = prior.centre()
     with np.errstate(all="ignore"):
         values = rows(np.tile(x, (len(every), 1)), every)
     combinations = pd.DataFrame({"prior": _prior_shares(fit)})

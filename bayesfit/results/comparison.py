@@ -8,7 +8,6 @@ import pandas as pd
 from scipy import special
 
 from bayesfit.binding.bound import Observed
-from bayesfit.binding.values import Known
 from bayesfit.data.column import spell
 from bayesfit.errors import DataError, NotComputedError, SpecError
 from bayesfit.inference.findings import ALARMS
@@ -70,14 +69,6 @@ def _spelt(line: Observed, as_labels: bool) -> np.ndarray:
     return np.array(labels, dtype=object)[codes]
 
 
-def _censored(line: Observed) -> np.ndarray:
-    edges = line.law.arguments.values() if line.law.name == "Censored" else ()
-    found = np.zeros(line.data.shape, dtype=bool)
-    for edge in edges if not line.law.core.distribution.discrete else ():
-        found |= isinstance(edge, Known) and line.data == edge.array
-    return found
-
-
 def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> str:
     """Why the two lines' likelihoods cannot be compared, or nothing."""
     if len(line.data) != len(other.data):
@@ -103,7 +94,8 @@ def _difference(fit: Fit, line: Observed, other_fit: Fit, other: Observed) -> st
             f"one likelihood is discrete and the other continuous ({line.law.core.name} and "
             f"{other.law.core.name}), and a probability is not comparable with a density"
         )
-    if not np.array_equal(_censored(line), _censored(other)):
+    is_discrete = line.law.core.distribution.discrete
+    if not is_discrete and not np.array_equal(line.censored, other.censored):
         return "they censor different rows, and a probability is not comparable with a density"
     return ""
 

@@ -6,7 +6,7 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from bayesfit.backend.operations import ELEMENTWISE
+from bayesfit.backend.operations import ROW_BY_ROW
 from bayesfit.binding.bound import Bound, Law, Observed
 from bayesfit.binding.laws import bind_law, law_shape, support, written_arguments
 from bayesfit.binding.new_data import binder_of
@@ -17,7 +17,6 @@ from bayesfit.language.distributions import CATEGORY
 from bayesfit.language.syntax import Call, Statement
 
 _CELLS_AT_A_TIME = 3_000_000
-_ROW_BY_ROW = (*ELEMENTWISE, "columns", "softmax", "row_totals")
 
 
 def choose_line(bound: Bound, response: str | None) -> Observed:
@@ -115,7 +114,7 @@ def _cut(line: Observed, rows: slice) -> Observed:
             return known(value.array[rows], rows=True, columns=value.columns)
         if isinstance(value, Apply) and value.rows:
             operation, (first, *rest) = value.operation, value.operands
-            if operation in _ROW_BY_ROW:
+            if operation in ROW_BY_ROW:
                 ndim = max(operand.ndim for operand in value.operands)
                 return apply(operation, *(along(operand, ndim) for operand in value.operands))
             if operation == "@":

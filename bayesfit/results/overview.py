@@ -6,10 +6,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
+from bayesfit.inference.estimate import COLUMNS
+
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
-COLUMNS = ["estimate", "se", "lower", "upper"]
 _ABSENT = ("not_identified", "unbounded", "no_marginal", "not_converged")
 
 
@@ -45,7 +46,7 @@ def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _posterior_rows(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
-    table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=COLUMNS)
+    table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=list(COLUMNS))
     if not has_draws(fit) or not names:
         return table
     if not fit.problem.density.size:  # its moments are exact

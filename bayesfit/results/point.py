@@ -9,6 +9,7 @@ import pandas as pd
 from scipy import special
 
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
+from bayesfit.inference.effects import Conditional
 from bayesfit.inference.estimate import COLUMNS, Estimate
 from bayesfit.inference.findings import METHOD_NAMES, no_answer
 from bayesfit.inference.kinks import smooth_near
@@ -77,38 +78,33 @@ class PointEstimate:
             raise no_answer(METHOD_NAMES[self.method], self.estimate.findings)
         return self.estimate.mode
 
-    def effects_at(self, x: np.ndarray) -> np.ndarray:
-        """The standardized effects' conditional mode at the point `x`."""
-        density = self.problem.density
-        if not density.effects:
-            return np.zeros(0)
-        objective = Marginal(density, "mle", self.mode.choice)
+    def conditional_at(self, x: np.ndarray) -> Conditional | None:
+        """The standardized effects given the point `x`, if there are any and they have a mode."""
+        if not self.problem.density.effects:
+            return None
+        objective = Marginal(self.problem.density, "mle", self.mode.choice)
         with np.errstate(all="ignore"):
-            found = objective.conditional(objective.forward(x)[1])
-        return np.full(density.effect_count, np.nan) if found is None else found.z
+            return objective.conditional(objective.forward(x)[1])
+
+    def effects_at(self, x: np.ndarray) -> np.ndarray:
+        found = self.conditional_at(x)
+        return np.full(self.problem.density.effect_count, np.nan) if found is None else found.z
 
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each group effect's conditional mode and standard deviation, given the estimates."""
-        rows, density = self.problem.effect_rows, self.problem.density
+        rows, mode = self.problem.effect_rows, self.estimate.mode
         table = pd.DataFrame(np.nan, index=pd.Index(rows.names, dtype="str"), columns=list(COLUMNS))
-        if self.estimate.mode is None or not density.effects:
+        if mode is None or (found := self.conditional_at(mode.x)) is None:
             return table
-        x, choice = self.mode.x, self.mode.choice
-        objective = Marginal(density, "mle", choice)
         with np.errstate(all="ignore"):
-            found = objective.conditional(objective.forward(x)[1])
-            if found is None:
-                return table
-            centre = rows(x, choice, found.z)
+            centre = rows(mode.x, mode.choice, found.z)
             variances = np.zeros(len(centre))
             for noise in found.factor.layout.noise_basis():
                 moves = 1e-4 * np.array([found.factor.colour(each) for each in noise])
-                points = np.broadcast_to(x, (len(moves), len(x)))
-                changes = rows(points, choice, found.z + moves) - rows(
-                    points, choice, found.z - moves
-                )
-                variances += ((changes / 2e-4) ** 2).sum(axis=0)
+                points = np.broadcast_to(mode.x, (len(moves), len(mode.x)))
+                ahead, behind = (rows(points, mode.choice, found.z + s * moves) for s in (1, -1))
+                variances += (((ahead - behind) / 2e-4) ** 2).sum(axis=0)
         errors = np.sqrt(variances)
         reach = special.ndtri((1 + self.problem.level) / 2) * errors
         table[:] = np.column_stack([centre, errors, centre - reach, centre + reach])

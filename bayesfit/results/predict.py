@@ -23,6 +23,7 @@ from bayesfit.errors import DataError, SpecError
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.language.syntax import Call, Number
 from bayesfit.results import lines
+from bayesfit.results.overview import is_doubtful
 from bayesfit.results.point import PointEstimate, check_level
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.uncertainty import (
@@ -92,7 +93,7 @@ def predict(
             summary[chunk.rows] = np.stack(found, axis=-1)
             if count:
                 drawn[chunk.rows] = np.moveaxis(predictor.random(chunk, *found[:2]), 0, -1)
-    if any(f.code == "not_converged" and f.method == method for f in fit.findings):
+    if is_doubtful(fit, method):
         warnings.warn(
             f"the {METHOD_NAMES[method]} did not converge, so its predictions cannot be trusted; "
             "fit.findings has the remedy",

@@ -13,7 +13,7 @@ from bayesfit.binding.laws import law_shape
 from bayesfit.binding.new_data import Newcomer
 from bayesfit.compiler.draws import Outcomes
 from bayesfit.compiler.evaluate import Draws
-from bayesfit.inference.marginal import Marginal, make_objective
+from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.reading import read
 from bayesfit.inference.separation import examine
 from bayesfit.inference.small_samples import find_reach
@@ -125,10 +125,7 @@ class Neighbourhood:
 
     @cached_property
     def _factor(self) -> "Factor | None":
-        if not self.density.effects:
-            return None
-        objective = Marginal(self.density, "mle", self.mode.choice)
-        found = objective.conditional(objective.forward(self.mode.x)[1])
+        found = self.answer.conditional_at(self.mode.x)
         return None if found is None else found.factor
 
     def _moves(self, directions: np.ndarray | None) -> tuple[np.ndarray, np.ndarray, np.ndarray]:

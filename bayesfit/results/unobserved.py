@@ -14,14 +14,14 @@ from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError
 from bayesfit.language.regression import Regression
 from bayesfit.language.spec import Spec
-from bayesfit.language.syntax import Call, Name, Node, Statement, Text
+from bayesfit.language.syntax import Call, Node, Statement, Text, names_in
 
 if TYPE_CHECKING:
     from bayesfit.api import Model
 
 
 def _names(*nodes: Node | None) -> list[str]:
-    return [part.name for node in nodes if node for part in node.walk() if isinstance(part, Name)]
+    return [name.name for name in names_in(*nodes)]
 
 
 def _responses(spec: Spec, table: Table) -> list[Statement]:

@@ -61,8 +61,7 @@ def heaviest_slice(density: Density, mode: Mode) -> Mode:
     objective = make_objective(density, "posterior", mode.choice)
     logs = np.flatnonzero(mode.edge)
     pinned = np.eye(density.size)[:, logs]
-    x, slices = np.nan_to_num(density.prior.start({}, mode.choice), posinf=0, neginf=0), []
-    x = x - 2 * mode.edge
+    x, slices = density.prior.centre(mode.choice) - 2 * mode.edge, []
     for _ in range(14):
         top = newton(objective, x, pinned, [], 1e-6, steps=30)
         frame = whiten(objective, top.x, pinned)

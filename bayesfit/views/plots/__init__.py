@@ -11,7 +11,7 @@ import numpy as np
 from matplotlib.figure import Figure
 
 from bayesfit.errors import SpecError, listing, suggest
-from bayesfit.inference.findings import ALARMS, METHOD_NAMES
+from bayesfit.inference.findings import ALARMS, METHOD_NAMES, Finding
 from bayesfit.views.plots import chains, checks, curve, fitted, forest, parameters
 from bayesfit.views.style import COLOURS, label, styled
 from bayesfit.views.summary import STATUS_WORDS
@@ -25,7 +25,7 @@ _DRAWS = ("posterior",)
 
 @dataclass(frozen=True)
 class Kind:
-    """`methods` are the answers whose alarms the plot must carry."""
+    """`methods` are the answers whose findings the plot must carry."""
 
     draw: Callable[..., Figure]
     title: str
@@ -141,18 +141,27 @@ def plot(fit: "Fit", kind: str, *subjects: Any, **options: Any) -> Figure:
         warnings.filterwarnings("ignore", category=UserWarning)
         warnings.filterwarnings("ignore", category=FutureWarning)
         figure = chosen.draw(fit, *map(str, names), **options)
-        _show_alarms(figure, fit, chosen.methods)
+        _show_findings(figure, fit, chosen.methods)
     return figure
 
 
-def _show_alarms(figure: Figure, fit: "Fit", methods: tuple[str, ...]) -> None:
-    alarms = [
-        f"{METHOD_NAMES[f.method]} {STATUS_WORDS[f.code]}"
-        + (f" ({listing(f.parameters, 2)})".replace("`", "") if f.parameters else "")
-        for f in fit.findings
-        if f.code in ALARMS and f.method in methods
-    ]
-    if alarms:
-        text = label(f"Warning: {'; '.join(alarms)}", 240)
-        wrapped = textwrap.fill(text, int(figure.get_figwidth() * 11))
-        figure.suptitle(wrapped, color=COLOURS["alarm"], fontsize=10, fontweight="bold")
+def _brief(finding: Finding) -> str:
+    words = STATUS_WORDS.get(finding.code, finding.code.replace("_", " "))
+    method = f"{METHOD_NAMES[finding.method]} " if finding.method else ""
+    names = f" ({listing(finding.parameters, 2)})".replace("`", "") if finding.parameters else ""
+    return method + words + names
+
+
+def _show_findings(figure: Figure, fit: "Fit", methods: tuple[str, ...]) -> None:
+    findings = [f for f in fit.findings if f.method is None or f.method in methods]
+    if not findings:
+        return
+    findings.sort(key=lambda finding: finding.code not in ALARMS)
+    is_alarm = findings[0].code in ALARMS
+    text = label(f"{'Warning' if is_alarm else 'Note'}: {'; '.join(map(_brief, findings))}", 240)
+    figure.suptitle(
+        textwrap.fill(text, int(figure.get_figwidth() * 11)),
+        color=COLOURS["alarm" if is_alarm else "data"],
+        fontsize=10,
+        fontweight="bold" if is_alarm else "normal",
+    )

@@ -9,6 +9,8 @@ from xarray import Dataset, DataTree
 
 from bayesfit.views.style import PALETTE
 
+SAMPLED = ("chain", "draw")
+
 
 def tree(**groups: Mapping[str, tuple[Sequence[str], np.ndarray]]) -> DataTree:
     """Each group's variables, as their dimensions and values."""

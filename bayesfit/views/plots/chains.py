@@ -9,14 +9,13 @@ from xarray import Dataset, DataTree
 
 from bayesfit.errors import NotComputedError
 from bayesfit.sampling.judging import arviz
-from bayesfit.views.plots.arviz_bridge import collection, tree
+from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
 from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, legend, panels
 
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
-_SAMPLED = ("chain", "draw")
 _MOST_PANELS = 12
 _MOST_PAIRED = 5
 _BY_CHAIN = {"color": ["chain"], "overlay": ["chain"]}
@@ -33,8 +32,8 @@ def _draws(fit: "Fit", names: Sequence[str], most: int) -> tuple[list[str], Data
         raise NotComputedError("the draws of these rows do not vary; name other rows")
     diverging = chains.stats.get("diverging", np.zeros(chains.choice.shape)).astype(bool)
     return list(draws), tree(
-        posterior={f"v{i}": (_SAMPLED, values) for i, values in enumerate(draws.values())},
-        sample_stats={"diverging": (_SAMPLED, diverging)},
+        posterior={f"v{i}": (SAMPLED, values) for i, values in enumerate(draws.values())},
+        sample_stats={"diverging": (SAMPLED, diverging)},
     )
 
 
@@ -55,7 +54,7 @@ def trace(fit: "Fit", *names: str) -> Figure:
     figure, every = panels(len(rows))
     plot_trace(
         draws,
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
         visuals={"trace": {"width": 0.5, "alpha": 0.7}, "title": False},
     )
@@ -72,7 +71,7 @@ def rank(fit: "Fit", *names: str) -> Figure:
     step = int(np.clip(round(fit.posterior.chains.choice.size / ess), 1, 10))
     plot_rank(
         draws.isel(draw=slice(None, None, step)),
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
         visuals={"ecdf_lines": {"width": 1}, "title": False},
     )
@@ -93,7 +92,7 @@ def pairs(fit: "Fit", *names: str) -> Figure:
     colour = COLOURS["posterior"]
     plot_pair(
         draws,
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         plot_matrix=matrix,
         marginal_kind="hist",
         visuals={
@@ -130,8 +129,8 @@ def energy(fit: "Fit") -> Figure:
     parts = ["marginal", "transition"]
     layout = Dataset({"Energy": ("energy", [0, 0])}, {"energy": parts})
     plot_energy(
-        tree(sample_stats={"energy": (_SAMPLED, energies)}),
-        sample_dims=_SAMPLED,
+        tree(sample_stats={"energy": (SAMPLED, energies)}),
+        sample_dims=SAMPLED,
         kind="kde",
         show_bfmi=False,
         backend="matplotlib",

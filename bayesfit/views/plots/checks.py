@@ -12,7 +12,7 @@ from bayesfit.binding.bound import Observed
 from bayesfit.errors import NotComputedError
 from bayesfit.results.lines import class_labels, generating_law
 from bayesfit.results.predictive import replicate
-from bayesfit.views.plots.arviz_bridge import collection, tree
+from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, shown_rows
 from bayesfit.views.style import COLOURS, label, legend, panels
 
@@ -20,7 +20,6 @@ if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
 Source = Literal["prior", "posterior"]
-_SAMPLED = ("chain", "draw")
 _MOST_CELLS = 20_000_000
 _MOST_ROWS = 4000
 _MOST_COUNTS = 60
@@ -46,15 +45,15 @@ class _Check:
 
         simulated = self.simulated[:_CURVES] if overlay else self.simulated
         groups: dict[str, Any] = {
-            "posterior_predictive": {"y": ((*_SAMPLED, "row"), simulated[None])},
+            "posterior_predictive": {"y": ((*SAMPLED, "row"), simulated[None])},
             "observed_data": {"y": (("row",), self.observed)},
         }
         if events is not None:
             groups["constant_data"] = {"y": (("row",), events)}
         data = tree(**groups)
-        layout = data["posterior_predictive"].to_dataset().stack(sample=_SAMPLED)
+        layout = data["posterior_predictive"].to_dataset().stack(sample=SAMPLED)
         if events is not None:
-            layout = layout.isel(row=0).drop_vars(["sample", *_SAMPLED])
+            layout = layout.isel(row=0).drop_vars(["sample", *SAMPLED])
             layout = layout.assign_coords(sample=np.arange(len(simulated)))
         aesthetics = {"overlay_ppc": ["sample"]} if overlay else {}
         if overlay:
@@ -170,7 +169,7 @@ def _distribution(check: _Check, kind: str) -> None:
     replace(check, simulated=simulated).run(
         "plot_ppc_dist",
         overlay=True,
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         kind=kind,
         # One rule of thumb for both; ArviZ's default takes rounded data for a comb.
         stats=dict.fromkeys(("predictive_dist", "observed_dist"), smoothing),
@@ -191,7 +190,7 @@ def _rootogram(check: _Check, line: Observed) -> None:
     simulated = np.clip(check.simulated, low - 2, high + 2).astype(int)
     replace(check, observed=check.observed.astype(int), simulated=simulated).run(
         "plot_ppc_rootogram",
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         ci_prob=check.level,
         point_estimate="mean",
         visuals={
@@ -238,7 +237,7 @@ def _survival(check: _Check, events: np.ndarray) -> None:
         "plot_ppc_censored",
         overlay=True,
         events=events,
-        sample_dims=_SAMPLED,
+        sample_dims=SAMPLED,
         # ArviZ would drop the later times, and so bring every curve down to zero too soon.
         extrapolation_factor=None,
         visuals={
