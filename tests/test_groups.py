@@ -10,7 +10,11 @@ from scipy import optimize, special, stats
 import bayesfit as bf
 from bayesfit.inference import precision
 from bayesfit.inference.marginal import Marginal
+from bayesfit.inference.search import Start, search
 from bayesfit.results.problem import Problem
+from bayesfit.sampling import sample
+from bayesfit.sampling.target import Target
+from bayesfit.sampling.whitened import Whitened
 
 rng = np.random.default_rng(4)
 GROUPS, ROWS = 40, 280
@@ -72,6 +76,31 @@ def test_sparsely_crossed_intercepts_give_the_multivariate_normal(noise, monkeyp
         stats.multivariate_normal(np.full(ROWS, 0.2), covariance).logpdf(data.y)
     )
     assert_gradient_is_right(model, data)
+
+
+@pytest.mark.parametrize("formula", ["y ~ x + (1 | g) + (1 | h)", "y ~ x + (x | g)"])
+def test_centred_effects_have_the_right_gradient(formula):
+    density = Problem(bf.Model(formula).bind(D)).density
+    mode = search(density, "posterior", Start(density.prior.centre())).best
+    space = Whitened(Target(density, mode), mode, "centred")
+    u, direction = np.random.default_rng(0).normal(0, 0.5, (2, space.count))
+    ahead, behind = (space.value(u + side * direction) for side in (1e-6, -1e-6))
+    assert space.log_density(u)[1] @ direction == approx((ahead - behind) / 2e-6, rel=1e-5)
+
+
+def test_paths_over_centred_effects_match_quadrature(monkeypatch):
+    monkeypatch.setattr(sample, "_has_dear_effects", lambda *_: True)
+    y = np.random.default_rng(1).normal(0, 1.2, 60)
+    spec = "t ~ HalfNormal(1)\na[g] ~ Normal(0, t)\ny ~ Normal(a[g], 0.3)"
+    posterior = bf.fit(spec, {"g": np.arange(60), "y": y}, methods="posterior", seed=1).posterior
+    assert posterior.sampler == "Hamiltonian Monte Carlo"
+    t = np.linspace(0.5, 2.5, 1000)
+    masses = special.softmax(stats.norm.logpdf(y[:, None], 0, np.hypot(t, 0.3)).sum(0) - t**2 / 2)
+    means = {"t": masses @ t, "a[0]": y[0] * masses @ (t**2 / (t**2 + 0.09))}
+    for row, mean in means.items():
+        found = posterior.table.loc[row]
+        assert found["mean"] == approx(mean, abs=4 * found.mcse_mean)
+    assert posterior.table.sd["t"] == approx(np.sqrt(masses @ t**2 - means["t"] ** 2), rel=0.08)
 
 
 def assert_gradient_is_right(model, data):

@@ -188,10 +188,6 @@ def _times(matrix: Any, vector: np.ndarray) -> np.ndarray:
     return np.matvec(matrix, vector)
 
 
-def _transposed(matrix: Any) -> Any:
-    return matrix.T if sparse.issparse(matrix) else matrix.mT
-
-
 class Factor:
     """H = LL', with L = [[blocks, 0], [cross', rest]]; `blocks` are held inverted."""
 
@@ -220,6 +216,10 @@ class Factor:
         self.rest = Cholesky(rest)
         self.half_log_determinant += self.rest.half_log_determinant
 
+    @cached_property
+    def _cross_t(self) -> Any:
+        return self.cross.T if sparse.issparse(self.cross) else self.cross.mT
+
     def _seated(self, vector: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         layout = self.layout
         seated = np.zeros((*vector.shape[:-1], layout.padded + layout.coupled))
@@ -235,7 +235,7 @@ class Factor:
         top, bottom = self._seated(gradient)
         top = self._by_block(self.blocks, top)
         if self.layout.coupled:
-            bottom = self.rest.solve(bottom - _times(_transposed(self.cross), top))
+            bottom = self.rest.solve(bottom - _times(self._cross_t, top))
             top = np.concatenate([top, bottom], axis=-1)
         return top[..., self.layout.seats]
 

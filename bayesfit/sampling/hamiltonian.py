@@ -8,17 +8,13 @@ from collections.abc import Callable
 
 import numpy as np
 
-from bayesfit.inference.marginal import make_objective
-from bayesfit.inference.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
-from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.progress import Progress
-from bayesfit.sampling.target import Target
+from bayesfit.sampling.whitened import Whitened
 
-_ANGLE = 0.6 * np.pi  # past a right angle, so that successive draws lean apart
+_ANGLE = 0.58 * np.pi  # past a right angle, so that successive draws lean apart
 _STAGE = 12  # draws in each chain between changes to the tuning
 _MOST_STAGES = 10
-_MOST_KICKS = 12
 
 
 def travel(
@@ -45,22 +41,23 @@ def chance_of(log_ratio: float) -> float:
 
 
 class Hamiltonian:
-    """For a regression with too many coefficients for any proposal to fit them all at once."""
+    """For a regression with too many coefficients for any proposal to fit them all at once, or
+    with effects that are too dear to integrate out at every draw.
+    """
 
     name = "Hamiltonian Monte Carlo"
 
     def __init__(
-        self, target: Target, mode: Mode, generator: np.random.Generator, progress: Progress
+        self, space: Whitened, most_kicks: int, generator: np.random.Generator, progress: Progress
     ) -> None:
-        self.target, self.generator, self.progress = target, generator, progress
-        self.objective = make_objective(target.density, "posterior", mode.choice)
-        self.centre, self.basis, self.kicks = mode.inside, full_basis(mode), 2
-        self.u = generator.standard_normal((CHAINS, len(self.centre))) / 2
+        self.space, self.generator, self.progress = space, generator, progress
+        self.shift, self.scales, self.kicks = np.zeros(space.count), np.ones(space.count), 1
+        self.u = generator.standard_normal((CHAINS, space.count)) / 2
         self._seen: list[tuple[np.ndarray, np.ndarray]] | None = []
         for stage in range(_MOST_STAGES):
             self.chances = self._advance(_STAGE)[2]
-            if self.chances.mean() < 0.8:
-                self.kicks = min(self.kicks + 1 + self.kicks // 3, _MOST_KICKS)
+            if self.chances.mean() < 0.8 and self.kicks < most_kicks:
+                self.kicks = min(self.kicks + 1 + self.kicks // 3, most_kicks)
             elif stage > 1:
                 break
             if self.chances.mean() > 0.3 and stage < _MOST_STAGES - 1:
@@ -68,24 +65,26 @@ class Hamiltonian:
             self._seen = []
         self._seen = None
 
-    def _x(self, u: np.ndarray) -> np.ndarray:
-        return self.centre + u @ self.basis.T
+    def _position(self, u: np.ndarray) -> np.ndarray:
+        return self.shift + u * self.scales
 
     def _gradient(self, u: np.ndarray) -> np.ndarray:
-        gradient = self.objective.gradient(self._x(u))[1] @ self.basis
+        gradient = self.space.log_density(self._position(u))[1] * self.scales
         if self._seen is not None:
             self._seen.append((u, gradient))
         return gradient
 
     def _rescale(self) -> None:
-        """Moves to the Normal whose gradients best match those that were seen. Along a skewed
-        direction the draws spread farther than that Normal, and then their spread is kept.
+        """Moves to the Normal whose gradients best match those that were seen, and widens it along
+        a skewed direction, where the gradient is not in line with the position.
         """
         u, gradients = np.swapaxes(np.array(self._seen), 0, 1)
-        variances = np.clip(np.nan_to_num(u.std(axis=0) / gradients.std(axis=0), nan=1), 0.25, 4)
+        spreads, steepness = u.std(axis=0), gradients.std(axis=0)
+        variances = np.clip(np.nan_to_num(spreads / steepness, nan=1), 0.25, 4)
+        in_line = -((u - u.mean(axis=0)) * gradients).mean(axis=0) / (spreads * steepness)
         shift = u.mean(axis=0) + variances * gradients.mean(axis=0)
-        scales = np.clip(u.std(axis=0), np.sqrt(variances), 2)
-        self.centre, self.basis = self._x(shift), self.basis * scales
+        scales = np.sqrt(variances) / np.clip(np.nan_to_num(in_line, nan=1), 0.6, 1)
+        self.shift, self.scales = self._position(shift), self.scales * scales
         self.u = (self.u - shift) / scales
 
     @property
@@ -93,14 +92,14 @@ class Hamiltonian:
         return bool(self.chances.mean(axis=1).min() > 0.4 and self.chances.mean() > 0.6)
 
     def _advance(self, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        path = np.empty((CHAINS, draws, len(self.centre)))
+        path = np.empty((CHAINS, draws, self.space.count))
         values, chances = np.empty((2, CHAINS, draws))
         for chain, u in enumerate(self.u):
-            value = self.objective.value(self._x(u))
+            value = self.space.value(self._position(u))
             for draw in range(draws):
                 self.progress.update("Sampling", chain * draws + draw, CHAINS * draws)
                 moved, lost = travel(u, self._gradient, self.kicks, self.generator)
-                reached = self.objective.value(self._x(moved))
+                reached = self.space.value(self._position(moved))
                 chances[chain, draw] = chance_of(reached - value + lost)
                 if self.generator.random() < chances[chain, draw]:
                     u, value = moved, reached
@@ -109,10 +108,10 @@ class Hamiltonian:
         return path, values, chances
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        self.progress.announce(self.objective.cost * 2 * self.kicks * 2 * ess / 1e6)
+        self.progress.announce(self.space.target.density.cost * 2 * self.kicks * 2 * ess / 1e6)
         return int(1.7 * ess * (1.5 / self.chances.mean() - 0.6) / CHAINS), 1
 
     def run(self, draws: int, thinning: int = 1) -> Chains:
         path, values, chances = (part[:, ::thinning] for part in self._advance(draws * thinning))
         stats = {"lp": values, "acceptance_rate": chances}
-        return self.target.completed(self._x(path), stats, self.generator)
+        return self.space.chains(self._position(path), stats, self.generator)

@@ -77,6 +77,6 @@ class Judged:
 
     @property
     def growth(self) -> float:
-        """How many times as long the chains should be."""
+        """How many times as long the chains should be. The worst row was partly just unlucky."""
         by_r_hat = (np.nanmax(self.r_hat) - 1) / (MOST_R_HAT - 1)
-        return float(np.clip(1.25 * max(self.wanted / np.nanmin(self.ess), by_r_hat), 1.3, 4))
+        return float(np.clip(1.2 * max(self.wanted / np.nanmin(self.ess), by_r_hat) ** 0.7, 1.3, 4))

@@ -2,12 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 import numpy as np
 from scipy import special
 
 from bayesfit.compiler.rows import Rows
 from bayesfit.errors import listing
+from bayesfit.inference.effects import effects_of
 from bayesfit.inference.findings import Finding
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.search import Search
@@ -22,10 +24,12 @@ from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
 from bayesfit.sampling.target import Exact, Target
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
+from bayesfit.sampling.whitened import Whitened
 
-_ROUNDS = 4
+_ROUNDS = 5
 _NUTS_ROUNDS = 3
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
+_SURE_LOG_SCALE = 0.1
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
 
 
@@ -94,11 +98,11 @@ def _samplers(
     """The samplers to try, the fastest first."""
     density = target.density
 
-    def rotation() -> Iterator[Sampler]:
-        if _suits_rotation(target, modes):
-            hamiltonian = Hamiltonian(target, modes[0], generator, progress)
-            if hamiltonian.is_safe:
-                yield hamiltonian
+    def rotation(effects: Literal["integrated", "centred"], most_kicks: int) -> Iterator[Sampler]:
+        space = Whitened(target, modes[0], effects)
+        hamiltonian = Hamiltonian(space, most_kicks, generator, progress)
+        if hamiltonian.is_safe:
+            yield hamiltonian
 
     if not density.size and target.is_exact:
         yield Exact(target, generator)
@@ -106,11 +110,15 @@ def _samplers(
     can_propose = modes and density.size and (target.is_exact or len(target.choices) == 1)
     if settings.sampler == "auto" and can_propose:
         progress.announce(target.cost * 4000 / 1e6)
+        is_tame = _is_tame(target, modes)
+        if is_tame and _has_dear_effects(target, modes[0]):
+            yield from rotation("centred", most_kicks=5)
         metropolis = Metropolis(target, modes, generator, progress)
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
         break_even = 0.7 * target.cost / (80 + 2 * target.cost)
-        if rotates_first := metropolis.trial.efficiency < break_even:
-            yield from rotation()
+        is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
+        if rotates_first := is_wide and metropolis.trial.efficiency < break_even:
+            yield from rotation("integrated", most_kicks=12)
         if metropolis.is_safe and target.is_exact:
             yield metropolis
         elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
@@ -122,23 +130,31 @@ def _samplers(
         # With effects integrated out, a gradient costs as much as a hundred batched values.
         if few and target.is_exact and density.effects and density.size <= 6 and target.cost < 30:
             yield Walk(metropolis)
-        if not rotates_first:
-            yield from rotation()
+        if is_wide and not rotates_first:
+            yield from rotation("integrated", most_kicks=12)
     yield Nuts(target, modes or [target.mode], generator, progress)
 
 
-def _suits_rotation(target: Target, modes: list[Mode]) -> bool:
-    """A wide regression with fixed priors has no funnel, which only NUTS would notice."""
+def _is_tame(target: Target, modes: list[Mode]) -> bool:
+    """A regression with fixed priors has no funnel, which only NUTS would notice."""
     density = target.density
     return (
-        density.size > MOST_PARAMETERS
-        and density.traits.one_mode
+        density.traits.one_mode
         and not (density.traits.cornered or density.tangled)
         and not any(parameter.law.unknowns for parameter in density.prior.continuous)
-        and target.is_exact
         and len(target.choices) == len(modes) == 1
         and modes[0].is_regular
     )
+
+
+def _has_dear_effects(target: Target, mode: Mode) -> bool:
+    """Whether factoring them costs many gradients, and their scales are too sure for a funnel."""
+    density = target.density
+    if not density.effects or effects_of(density).layout.cost < 8 * (density.cost + 80):
+        return False
+    scales = density.prior.mask(density.effect_scales)
+    spreads = np.linalg.norm(full_basis(mode), axis=1)[scales]
+    return bool(density.prior.bounded[scales].all() and (spreads < _SURE_LOG_SCALE).all())
 
 
 def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> Judged:
