@@ -60,6 +60,5 @@ def as_utf8(content: bytes, name: str) -> tuple[bytes, Doubt | None]:
         score for other, score in scores.items() if sample.decode(other, "replace") != reading
     ]
     lead = scores[best] / max([_CHANCE_SCORE, *rivals])
-    return content.decode(best).encode(), None if lead > _SURE else Doubt(
-        name, best, lead < _TOSS_UP
-    )
+    doubt = None if lead > _SURE else Doubt(name, best, is_toss_up=lead < _TOSS_UP)
+    return content.decode(best).encode(), doubt

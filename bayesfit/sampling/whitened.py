@@ -58,9 +58,9 @@ class Whitened:
         stretch[self._centred] = np.abs(self.normal.c[self._scales] / c[self._scales])
         return stretch
 
-    def _effects(self, u: np.ndarray, c: np.ndarray) -> tuple[np.ndarray, float]:
+    def _effects(self, u: np.ndarray, stretch: np.ndarray) -> tuple[np.ndarray, float]:
         """The standardized effects, and their log density with its Jacobian."""
-        noise, stretch = self.normal.factor.colour(u[self.size :]), self._stretch(c)
+        noise = self.normal.factor.colour(u[self.size :])
         z = (self.normal.mean + self.drift @ u[: self.size] + noise) * stretch
         return z, float(np.log(stretch).sum() - z @ z / 2)
 
@@ -72,7 +72,7 @@ class Whitened:
         if not self.effect_count:
             return objective.value(x)
         rest, c = objective.forward(x)
-        z, own = self._effects(u, c)
+        z, own = self._effects(u, self._stretch(c))
         value = float(rest + own + self.target.density.log_likelihood(c, z))
         return value if value < np.inf else -np.inf
 
@@ -82,13 +82,14 @@ class Whitened:
             value, gradient = objective.gradient(x)
             return value, self._along_basis(gradient)
         rest, c = objective.forward(x)
-        z, own = self._effects(u, c)
+        stretch = self._stretch(c)
+        z, own = self._effects(u, stretch)
         value, pull, in_effects = self.target.density.likelihood_gradient(c, z)
         in_effects = in_effects - z
         through = (1 + (in_effects * z)[self._centred]) / c[self._scales]
         pull = pull - np.bincount(self._scales, through, len(c))
         value, gradient = objective.checked(float(value + rest + own), x, pull)
-        in_effects *= self._stretch(c)
+        in_effects *= stretch
         in_parameters = self._along_basis(gradient) + in_effects @ self.drift
         return value, np.concatenate([in_parameters, self.normal.factor.whiten(in_effects)])
 
@@ -117,6 +118,7 @@ class Whitened:
             own = np.flatnonzero(choice == k)
             coefficients = self.target.coefficients(self._x(points[own]), k)[1]
             z[own] = [
-                self._effects(*pair)[0] for pair in zip(points[own], coefficients, strict=True)
+                self._effects(point, self._stretch(c))[0]
+                for point, c in zip(points[own], coefficients, strict=True)
             ]
         return Chains(self._x(u), z.reshape(*u.shape[:2], -1), choice.reshape(u.shape[:2]), stats)
