@@ -10,8 +10,8 @@ from scipy import special
 from bayesfit.binding.bound import Law, Observed
 from bayesfit.compiler.draws import Outcomes
 from bayesfit.compiler.evaluate import Draws, Evaluator
+from bayesfit.compiler.prior_draws import prior_draws, reported
 from bayesfit.results import lines
-from bayesfit.results.prior_draws import prior_draws, reported
 from bayesfit.results.uncertainty import posterior_draws, typical_draws
 
 if TYPE_CHECKING:

@@ -11,13 +11,13 @@ from bayesfit import limits
 from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.new_data import inputs
 from bayesfit.compiler.density import Density
+from bayesfit.compiler.prior_draws import prior_draws, reported
 from bayesfit.compiler.rows import Rows
 from bayesfit.data.table import as_table
 from bayesfit.errors import DataError, SpecError, listing
 from bayesfit.inference.locate import locate
 from bayesfit.results import lines
 from bayesfit.results.predictive import repeats
-from bayesfit.results.prior_draws import prior_draws, reported
 from bayesfit.results.simulated_frame import as_columns, simulated_frame
 from bayesfit.results.unobserved import bind_unobserved
 

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesfit.inference.conditional import Normal
 from bayesfit.sampling.chains import CHAINS, Chains
-from bayesfit.sampling.conditional import Normal
 from bayesfit.sampling.hamiltonian import chance_of, travel
 from bayesfit.sampling.metropolis import Metropolis
 

@@ -7,11 +7,11 @@ from scipy import special
 
 from bayesfit.backend.threads import in_batches
 from bayesfit.compiler.density import Density
+from bayesfit.inference.conditional import Conditionals
 from bayesfit.inference.effects import effects_of
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.sampling.chains import CHAINS, Chains
-from bayesfit.sampling.conditional import Conditionals
 
 
 class Target:
