@@ -7,15 +7,16 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesfit.backend.threads import serial_scipy
+from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.compiler.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
 from bayesfit.inference.conflict import prior_conflicts
 from bayesfit.inference.estimate import Estimate, estimate, no_estimate
 from bayesfit.inference.findings import METHOD_NAMES, Finding
 from bayesfit.inference.locate import locate
-from bayesfit.inference.search import Search, Start, search
+from bayesfit.inference.peaks import Start
+from bayesfit.inference.search import Search, Searcher
 from bayesfit.results.point import PointEstimate
-from bayesfit.results.pointwise import pointwise_loglik
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.sample import Sample, Settings, sample
@@ -56,7 +57,7 @@ class _Solver:
         )
         given = {name: value for name, value in start.items() if name not in effects}
         self.start = Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
-        self.searches: dict[Target, Search] = {}
+        self.searcher = Searcher(self.density, self.start)
         self.estimates: dict[Target, Estimate] = {}
         self.priors_are_flat = all(
             p.law.name in ("Flat", "HalfFlat", "Uniform") and not p.law.unknowns
@@ -64,13 +65,10 @@ class _Solver:
         )
 
     def search(self, target: Target) -> Search:
-        if target not in self.searches:
-            earlier = self.searches.get("map") or self.searches.get("mle")
-            found = search(self.density, target, self.start, earlier)
-            if found.best.value == -np.inf:
-                raise _impossible(self.problem, self.start)
-            self.searches[target] = found
-        return self.searches[target]
+        found = self.searcher.search(target)
+        if found.best.value == -np.inf:
+            raise _impossible(self.problem, self.start)
+        return found
 
     def _guarded[T](self, method: str, work: Callable[[], T], failed: Callable[[Finding], T]) -> T:
         """One answer's failure must not cost the others."""

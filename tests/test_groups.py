@@ -10,7 +10,8 @@ from scipy import optimize, special, stats
 import bayesfit as bf
 from bayesfit.inference import precision
 from bayesfit.inference.marginal import Marginal
-from bayesfit.inference.search import Start, search
+from bayesfit.inference.peaks import Start
+from bayesfit.inference.search import Searcher
 from bayesfit.results.problem import Problem
 from bayesfit.sampling import sample
 from bayesfit.sampling.target import Target
@@ -81,7 +82,7 @@ def test_sparsely_crossed_intercepts_give_the_multivariate_normal(noise, monkeyp
 @pytest.mark.parametrize("formula", ["y ~ x + (1 | g) + (1 | h)", "y ~ x + (x | g)"])
 def test_centred_effects_have_the_right_gradient(formula):
     density = Problem(bf.Model(formula).bind(D)).density
-    mode = search(density, "posterior", Start(density.prior.centre())).best
+    mode = Searcher(density, Start(density.prior.centre())).search("posterior").best
     space = Whitened(Target(density, mode), mode, "centred")
     u, direction = np.random.default_rng(0).normal(0, 0.5, (2, space.count))
     ahead, behind = (space.value(u + side * direction) for side in (1e-6, -1e-6))

@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 import pytensor.tensor as pt
+from pytensor.gradient import disconnected_grad
+from pytensor.graph.basic import Constant
 
 from bayesfit.backend.program import Program
 
@@ -15,8 +17,23 @@ def _indicator(compare: Callable[..., Any]) -> Callable[..., Any]:
     return lambda a, b: compare(a, b).astype("float64")
 
 
+def _away_from_zero(function: Callable[..., Any], base: Any, *others: Any) -> Any:
+    """A power whose derivatives are 0 where its base is 0 or infinite, as for an untreated control.
+
+    The chain rule would multiply 0 by infinity there, though the power does not change at all.
+    """
+    stuck = pt.eq(base, 0) | pt.isinf(base)
+    limit = function(*map(disconnected_grad, (base, *others)))
+    return pt.switch(stuck, limit, function(pt.switch(stuck, 1.0, base), *others))
+
+
+def _power(base: Any, exponent: Any) -> Any:
+    is_polynomial = isinstance(exponent, Constant) and not (exponent.data % 1).any()
+    return base**exponent if is_polynomial else _away_from_zero(operator.pow, base, exponent)
+
+
 _NAMED_ALIKE = (
-    *("exp", "log", "log2", "log10", "log1p", "expm1", "sqrt", "abs", "sin", "cos", "arctan"),
+    *("exp", "log", "log2", "log10", "log1p", "expm1", "abs", "sin", "cos", "arctan"),
     *("tanh", "minimum", "maximum"),
 )
 _COMPARISONS = {"<": pt.lt, "<=": pt.le, ">": pt.gt, ">=": pt.ge, "==": pt.eq, "!=": pt.neq}
@@ -28,7 +45,8 @@ ELEMENTWISE: dict[str, Callable[..., Any]] = {
     "neg": operator.neg,
     "*": operator.mul,
     "/": operator.truediv,
-    "**": operator.pow,
+    "**": _power,
+    "sqrt": lambda x: _away_from_zero(pt.sqrt, x),
     "relu": lambda x: pt.switch(x > 0, x, 0.0),
     "logit": lambda p: pt.log(p) - pt.log1p(-p),
     "invlogit": pt.sigmoid,

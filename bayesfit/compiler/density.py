@@ -10,6 +10,7 @@ from bayesfit.binding.values import Value
 from bayesfit.compiler.likelihood import Block, compile_line, hessian
 from bayesfit.compiler.prior import Prior
 from bayesfit.compiler.split import NotSeparableError, Split
+from bayesfit.compiler.subset import some_rows, without_idle_effects
 from bayesfit.compiler.traits import find_traits
 from bayesfit.errors import SpecError
 
@@ -53,7 +54,7 @@ class Density:
                 "indices count from 0"
             ) from None
         self.size = self.prior.size
-        self.traits = find_traits(bound, self.effect_slices)
+        self.traits = find_traits(bound, self.effect_slices, self.effect_scales)
 
     def _splits(self) -> list[Split]:
         names = frozenset(effect.name for effect in self.effects)
@@ -104,18 +105,18 @@ class Density:
         return sum(line.cells for line in self.lines) / 100 + products / 5000 + self.size / 100
 
     def thinned(self, rows: int) -> "Density":
-        """A cheap likeness, from about `rows` rows of each line, for exploring."""
-        likeness = copy(self)
+        """The same model of about `rows` rows of each line, for exploring; itself if it is small."""
+        lines = [some_rows(line, rows, self.effect_count) for line in self.lines]
+        if lines == self.lines:
+            return self
+        subset = copy(self)
         for name in ("pieces", "blocks", "cost"):
-            vars(likeness).pop(name, None)
-        generator = np.random.default_rng(0)
-        likeness.lines = [
-            line.rows(np.sort(generator.choice(len(line), rows, replace=False)), len(line) / rows)
-            if len(line) > 2 * rows
-            else line
-            for line in self.lines
-        ]
-        return likeness
+            vars(subset).pop(name, None)
+        subset.lines = lines
+        if self.effects:
+            subset.lines, subset.effect_slices = without_idle_effects(lines, self.effect_slices)
+            subset.effect_count = max(place.stop for place in subset.effect_slices.values())
+        return subset
 
     def log_likelihood(self, c: np.ndarray, z: np.ndarray | None = None) -> np.ndarray:
         """For one coefficient vector or a batch. Without `z`, the effects are zero."""

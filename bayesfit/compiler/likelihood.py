@@ -28,7 +28,10 @@ Slots = list[np.ndarray]  # a value for each predictor, then for each shared slo
 
 @dataclass(frozen=True, eq=False)
 class Block:
-    """Some rows of one line. `shared` holds each shared slot's places in the coefficients."""
+    """Some rows of one line. `shared` holds each shared slot's places in the coefficients.
+
+    The last `summaries` rows each stand for a part of all the data's rows.
+    """
 
     law: Law
     slots: tuple[Unknown, ...]
@@ -39,11 +42,12 @@ class Block:
     data: tuple[Known, ...]
     response: np.ndarray
     weights: np.ndarray
+    summaries: int = 0
 
     def __len__(self) -> int:
         return len(self.response)
 
-    def rows(self, rows: Any, weight: float = 1.0) -> "Block":
+    def rows(self, rows: Any, weight: Any = 1.0) -> "Block":
         return replace(
             self,
             predictors=tuple(predictor.rows(rows) for predictor in self.predictors),
@@ -239,16 +243,13 @@ def compile_line(
     predictors = [
         assemble(form, slot.shape, locate, effect_starts) for slot, form in split.predictors.items()
     ]
-    response, weights = line.data, line.weights
+    response, weights, summaries = line.data, line.weights, 0
     if law.name == "Normal" and [law.arguments.get("mu")] == list(split.predictors):
         spreads = [value for name, value in law.arguments.items() if name != "mu"]
-        if not any(value.rows for value in spreads):
-            mean, response, weights = reduce_normal(predictors[0], response, weights) or (
-                predictors[0],
-                response,
-                weights,
-            )
-            predictors = [mean]
+        if not any(value.rows for value in spreads) and (
+            reduced := reduce_normal(predictors[0], response, weights)
+        ):
+            predictors[0], response, weights, summaries = reduced
     return Block(
         law,
         slots,
@@ -259,4 +260,5 @@ def compile_line(
         tuple(data),
         response,
         np.broadcast_to(1.0, response.shape[:1]) if weights is None else weights,
+        summaries,
     )

@@ -202,15 +202,27 @@ class Prior:
             values = self._declared(*self._parts(x), *states)
         return {p.name: value for p, value in zip(self.parameters, values, strict=True)}
 
-    def start(self, given: Mapping[str, np.ndarray], choice: int = 0) -> np.ndarray:
-        """The point with the `given` values, and the priors' centres where those are NaN."""
-        values = [given.get(p.name, np.full(p.shape, np.nan)) for p in self.continuous]
-        x = np.zeros(self.size)
-        routine = self._programs.start.specialize(self._inputs(x, choice), [*values, *self._data])
+    def start(
+        self, given: Mapping[str, np.ndarray], choice: int = 0, count: int | None = None
+    ) -> np.ndarray:
+        """The point with the `given` values, and the priors' centres where those are NaN. With a
+        `count`, the values and the result have a first axis of that many points.
+        """
+        batch = () if count is None else (count,)
+        values = [given.get(p.name, np.full(batch + p.shape, np.nan)) for p in self.continuous]
+        x = np.zeros((*batch, self.size))
         with np.errstate(all="ignore"):
             for _ in range(1 + min(sum(bool(p.law.unknowns) for p in self.continuous), 5)):
-                x = routine(*self._inputs(np.where(np.isfinite(x), x, 0.0), choice))[0]
+                x = self._start(*self._inputs(np.where(np.isfinite(x), x, 0.0), choice), *values)[0]
         return np.array(x)
+
+    @cached_property
+    def _start(self) -> Routine:
+        examples = [
+            *self._inputs(np.zeros(self.size), 0),
+            *(np.ones(p.shape) for p in self.continuous),
+        ]
+        return self._programs.start.specialize(examples, self._data)
 
     def centre(self, choice: int = 0) -> np.ndarray:
         """The priors' centres, with zero for a coordinate that has none."""
@@ -222,6 +234,11 @@ class Prior:
         for name in self.slices.keys() & set(names):
             found[self.slices[name]] = True
         return found
+
+    @cached_property
+    def flat(self) -> np.ndarray:
+        """Which coordinates have an improper prior."""
+        return self.mask([p.name for p in self.continuous if p.law.core.distribution.improper])
 
     @cached_property
     def bounded(self) -> np.ndarray:

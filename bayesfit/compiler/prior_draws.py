@@ -1,6 +1,6 @@
 """Draws of the parameters from their priors, each given those before it."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 import numpy as np
 
@@ -13,14 +13,14 @@ _MOST_REJECTIONS = 2_000
 
 
 def prior_draws(
-    bound: Bound,
+    parameters: Sequence[Parameter],
     count: int,
     generator: np.random.Generator,
     fixed: Mapping[str, np.ndarray] | None = None,
 ) -> dict[str, np.ndarray]:
     """NaN where a prior is flat. `fixed` values take the draws' place, where they are not NaN."""
     found: dict[str, np.ndarray] = {}
-    for parameter in bound.parameters:
+    for parameter in parameters:
         given = (fixed or {}).get(parameter.name, np.full(parameter.shape, np.nan))
         drawn = np.zeros((count, *parameter.shape))
         if np.isnan(given).any():

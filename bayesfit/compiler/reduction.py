@@ -73,8 +73,10 @@ def _within_cells(columns: list[np.ndarray], cells: np.ndarray, count: int) -> s
 
 def reduce_normal(
     mean: Predictor, response: np.ndarray, weights: np.ndarray | None
-) -> tuple[Predictor, np.ndarray, np.ndarray] | None:
-    """An equivalent predictor, response and weights; or None if there is little to gain."""
+) -> tuple[Predictor, np.ndarray, np.ndarray, int] | None:
+    """An equivalent predictor, response and weights, and how many of the last rows belong to no
+    group; or None if there is little to gain.
+    """
     length = len(response)
     if length < max(200, 3 * mean.width) or mean.width > 1500 or mean.index.ndim > 1:
         return None
@@ -84,6 +86,7 @@ def reduce_normal(
     lanes: tuple[Lane, ...] = ()
     if not mean.lanes:
         rows = _triangle(mean.dense, mean.sparse, response, roots)
+        padding = len(rows) + 1
     else:
         if mean.sparse is not None or any(lane.dense for lane in mean.lanes):
             return None
@@ -111,4 +114,4 @@ def reduce_normal(
     counts = np.append(np.ones(len(rows)), total - len(rows))
     rows = np.vstack([rows, np.zeros(rows.shape[1])])
     reduced = replace(mean, dense=np.asfortranarray(rows[:, :-1]), sparse=None, offset=None)
-    return replace(reduced, lanes=lanes), rows[:, -1].copy(), counts
+    return replace(reduced, lanes=lanes), rows[:, -1].copy(), counts, padding

@@ -1,71 +1,31 @@
 """What the form of a model says about its likelihood, before anything is evaluated."""
 
-from collections.abc import Collection, Iterable
+from collections.abc import Collection
 from dataclasses import dataclass
 
 from bayesfit.binding.bound import Bound, Law
 from bayesfit.binding.laws import support
 from bayesfit.binding.values import Apply, Known, Unknown, Value, is_operation, walk
+from bayesfit.compiler.concavity import concave_coefficients
+from bayesfit.compiler.degrees import AFFINE, CONSTANT, LINKED, degrees
 from bayesfit.language.distributions import REAL
 
-CONSTANT, AFFINE, LINKED, GENERAL = range(4)
-_REARRANGING = ("+", "neg", "list", "join", "columns", "flatten", "reshape", "transpose")
-_SUMMING = ("total", "row_totals")
-_MONOTONE = ("exp", "log", "sqrt", "invlogit", "invprobit", "invcloglog", "softmax")
 _CORNERED = ("abs", "relu", "minimum", "maximum", "<", "<=", ">", ">=", "==", "!=")
-
-
-def degrees(
-    roots: Iterable[Value], names: Collection[str], scales: Collection[str] = ()
-) -> dict[Value, int]:
-    """How each value depends on the unknowns in `names`. LINKED is a monotone function of an
-    affine one, perhaps multiplied by the positive parameters in `scales`.
-    """
-    found: dict[Value, int] = {}
-    for value in walk(roots):
-        if isinstance(value, Apply):
-            found[value] = _degree(value, [found[operand] for operand in value.operands], scales)
-        else:
-            found[value] = (
-                AFFINE if isinstance(value, Unknown) and value.name in names else CONSTANT
-            )
-    return found
-
-
-def _degree(value: Apply, inner: list[int], scales: Collection[str]) -> int:
-    operation, highest = value.operation, max(inner)
-    varying = [i for i, degree in enumerate(inner) if degree]
-    if not varying:
-        return CONSTANT
-    if operation in (*_REARRANGING, *_SUMMING):
-        return GENERAL if operation == "+" and highest == LINKED and len(varying) > 1 else highest
-    if operation in ("*", "@") and len(varying) == 1:
-        return highest
-    if (operation in ("/", "take") and varying == [0]) or (operation == "where" and not inner[0]):
-        return highest
-    if operation in _MONOTONE or (
-        operation in ("/", "**") and len(varying) == 1 and _scaled(value, scales)
-    ):
-        return LINKED if highest == AFFINE else GENERAL
-    if operation in ("*", "/") and highest == LINKED and _scaled(value, scales):
-        return LINKED
-    return GENERAL
-
-
-def _scaled(value: Apply, scales: Collection[str]) -> bool:
-    return any(isinstance(o, Unknown) and o.name in scales for o in value.operands)
 
 
 @dataclass(frozen=True)
 class Traits:
-    """`one_mode`: a regression of a kind whose likelihood has a single peak. `cornered`: the
-    likelihood has kinks, steps or walls. `gaussian_effects`: given the other parameters, the
-    effects' posterior is exactly Normal. `normal_mean`: the parameters of the mean, if this is a
-    Normal linear model with at most one unknown `sigma`. `layered`: a hidden layer, whose units can
-    be swapped and rescaled at no cost.
+    """`regression`: each argument is a link of a linear predictor, in one of the usual families,
+    so that least squares gives a good start. That promises nothing about other peaks; `concave`
+    does, and holds the result of `concave_coefficients`. `cornered`: the likelihood has kinks,
+    steps or walls. `gaussian_effects`: given the other parameters, the effects' posterior is
+    exactly Normal. `normal_mean`: the parameters of the mean, if this is a Normal linear model with
+    at most one unknown `sigma`. `layered`: a hidden layer, whose units can be swapped and rescaled
+    at no cost.
     """
 
-    one_mode: bool
+    regression: bool
+    concave: frozenset[str] | None
     cornered: bool
     gaussian_effects: bool
     normal_mean: frozenset[str] | None
@@ -73,7 +33,7 @@ class Traits:
     mixture: bool
 
 
-def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
+def find_traits(bound: Bound, effects: Collection[str], effect_scales: Collection[str]) -> Traits:
     laws = [part for line in bound.observed for part in line.law.walk()]
     values = [value for law in laws for value in law.arguments.values()]
     continuous = {p.name for p in bound.parameters if p.role != "choice"} - set(effects)
@@ -83,7 +43,7 @@ def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
     steps = [value for value in walk(values) if isinstance(value, Apply)]
     linear = all(degree[v] <= LINKED or v in covariances for v in values)
     if effects and not linear:
-        # Correlated effects multiply several scales together, and still leave one mode.
+        # Correlated effects multiply several scales together.
         in_slopes = degrees(values, continuous - positive, positive)
         linear = all(in_slopes[v] <= LINKED for v in values)
     walls = any(continuous & end.unknowns for line in bound.observed for end in support(line.law))
@@ -98,7 +58,8 @@ def find_traits(bound: Bound, effects: Collection[str]) -> Traits:
     corners = any(is_operation(step, *_CORNERED) and continuous & step.unknowns for step in steps)
     in_effects = degrees(values, effects)
     return Traits(
-        one_mode=linear and all(law.distribution.regular for law in laws),
+        regression=linear and all(law.distribution.regular for law in laws),
+        concave=concave_coefficients(bound, effects, effect_scales),
         cornered=walls or corners or any(law.distribution.kinked for law in laws),
         gaussian_effects=all(
             in_effects[value] <= (AFFINE if _is_normal_mean(law, name) else CONSTANT)

@@ -192,6 +192,13 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
             f"The search for the {method} stopped before it reached a peak, even after restarts, "
             "so these values are not the answer. Give `start` values, or simplify the model.",
         )
+    elif not found.is_settled:
+        yield report(
+            "not_converged",
+            named(declared),
+            f"The {objective} has many peaks, and each closer look found a higher one, so these "
+            f"values may not be the {method}. Give `start` values, or narrower priors.",
+        )
     yield from _notes(rows, target, found, reading)
 
 

@@ -44,6 +44,11 @@ def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
     return lapack.dtrtri(factor, lower=0)[0]
 
 
+def points_at_a_time(density: Density) -> int:
+    prior = density.prior
+    return max(_BATCH_CELLS // max(prior.count, prior.size, prior.rows, 1), 1)
+
+
 class Objective:
     """The log density at one `choice` of the discrete parameters, with any effects at zero.
 
@@ -91,8 +96,7 @@ class Objective:
             rest, c = self.forward(x)
             return rest + self.density.log_likelihood(c)
 
-        most = max(_BATCH_CELLS // max(self.prior.count, self.size, self.prior.rows, 1), 1)
-        values = in_batches(batch, points, self.cost, most)
+        values = in_batches(batch, points, self.cost, points_at_a_time(self.density))
         return np.where(values < np.inf, values, -np.inf)
 
     def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:

@@ -44,7 +44,7 @@ def examine(
         len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines
     )
     still = all(np.abs(part).max() < 1e-6 for part in shared)
-    if simple and still and density.traits.one_mode:
+    if simple and still and density.traits.regression:
         moved = np.abs(margins) > 1e-6 * np.abs(margins).max()
         constraints = (matrix * np.sign(margins)[:, None])[moved][
             np.argsort(np.abs(margins[moved]))

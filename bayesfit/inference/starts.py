@@ -1,10 +1,9 @@
 """Where searches begin."""
 
-from collections.abc import Iterator
-
 import numpy as np
 
 from bayesfit.binding.values import Known, Value, walk
+from bayesfit.compiler.density import Density
 from bayesfit.compiler.likelihood import Block
 from bayesfit.inference.climb import newton
 from bayesfit.inference.objective import Objective
@@ -14,9 +13,9 @@ _MAGNITUDES = np.array([s * 10.0**e for e in np.arange(-9, 10, 0.5) for s in (1,
 _MOST_SCANNED = 40
 
 
-def landmarks(objective: Objective) -> np.ndarray:
+def landmarks(density: Density) -> np.ndarray:
     """Values from the data, any of which a location or a threshold may lie near."""
-    lines = objective.density.bound.observed
+    lines = density.bound.observed
     columns = [line.data for line in lines]
     columns += [
         v.array
@@ -44,17 +43,14 @@ def _alternatives(objective: Objective, x: np.ndarray, j: int, marks: np.ndarray
     return points
 
 
-def scan_logs(objective: Objective, x: np.ndarray, few: bool = False) -> np.ndarray:
-    """Brings each scale to the right order of magnitude; with `few`, from not far away."""
+def scan_logs(objective: Objective, x: np.ndarray) -> np.ndarray:
+    """Brings each scale to the right order of magnitude."""
     logs = np.flatnonzero(objective.bounded).tolist()
     if not 0 < len(logs) <= _MOST_SCANNED:
         return x
     value = objective.value(x)
     for j in logs:
         points = _alternatives(objective, x, j, np.zeros(0))
-        points = (
-            points[np.isin(np.round(points[:, j] - x[j], 6), (-4, -2, -1, 2))] if few else points
-        )
         values = objective.values(points)
         if values.max() > value + 2:
             # Of nearly equal points, the nearest: a far one may lie where the gradient is gone.
@@ -69,7 +65,7 @@ def possible(objective: Objective, x: np.ndarray) -> np.ndarray | None:
     """A point near `x` at which the data could have arisen."""
     if np.isfinite(objective.gradient(x)[0]):
         return x
-    marks, generator = landmarks(objective), np.random.default_rng(0)
+    marks, generator = landmarks(objective.density), np.random.default_rng(0)
     batches = [_alternatives(objective, x, j, marks) for j in range(min(len(x), _MOST_SCANNED))]
     scattered = generator.choice(_MAGNITUDES, (500, len(x)))
     batches.append(np.where(objective.bounded, generator.normal(x, 6, scattered.shape), scattered))
@@ -81,62 +77,6 @@ def possible(objective: Objective, x: np.ndarray) -> np.ndarray | None:
             if np.isfinite(objective.gradient(point)[0]):
                 return point
     return None
-
-
-def other_peaks(objective: Objective, x: np.ndarray, value: float, most: int) -> list[np.ndarray]:
-    """The best points, one coordinate away from `x`, that a valley parts from it."""
-    marks, peaks = landmarks(objective), []
-    for j in range(min(len(x), _MOST_SCANNED)):
-        points = _alternatives(objective, x, j, marks)
-        values = objective.values(points)
-        here = int(np.searchsorted(points[:, j], x[j]))
-        padded = np.pad(values, 1, constant_values=np.inf)
-        for i in np.flatnonzero((values > padded[:-2]) & (values >= padded[2:])):
-            between = values[here:i] if i >= here else values[i + 1 : here]
-            if values[i] > value + 1e-6 or between.min(initial=np.inf) < values[i] - 0.01:
-                peaks.append((values[i], points[i]))
-    return [point for _, point in sorted(peaks, key=lambda peak: -peak[0])[:most]]
-
-
-def scattered(objective: Objective, origin: np.ndarray, best: np.ndarray) -> Iterator[np.ndarray]:
-    """Starts that differ in every coordinate. They depend on no seed, so neither do the modes."""
-    generator, size = np.random.default_rng(0), len(origin)
-    responses = np.concatenate(
-        [
-            np.quantile(line.data, np.linspace(0.03, 0.97, 20))
-            for line in objective.density.bound.observed
-        ]
-    )
-    marks = landmarks(objective)
-    yield np.where(objective.bounded, best, -best)
-    # A parameter's size is usually that of the response, of a column or its inverse, or near 1.
-    pools = [responses, marks, 1 / marks[marks != 0], np.ones(1)]
-    sizes = np.array([generator.choice(pool, (400, size)) for pool in pools if len(pool)])
-    guesses = np.take_along_axis(sizes, generator.integers(len(sizes), size=(1, 400, size)), 0)[0]
-    guesses *= generator.choice([1, 1, 1, -1], guesses.shape)
-    guesses = np.where(objective.bounded, np.clip(best, origin - 8, origin + 8), guesses)
-    likeliest = iter(guesses[np.argsort(-objective.values(guesses), kind="stable")])
-    while True:
-        for kind in range(4):
-            if kind % 2 == 0:
-                yield next(likeliest)
-            noise = generator.normal(size=size)
-            if kind == 0:
-                free = generator.choice(responses, size)
-            elif kind == 1:
-                free = origin + noise * np.maximum(np.abs(origin), 1.0)
-            elif kind == 2:
-                free = best * np.exp(1.5 * noise) * generator.choice([1, 1, 1, -1], size)
-            else:
-                free = np.where(
-                    generator.random(size) < 0.4,
-                    generator.choice(marks, size),
-                    np.exp(2 * noise - 1),
-                )
-            centre = np.clip(best, origin - 8, origin + 8) if kind == 2 else origin
-            yield np.where(
-                objective.bounded, centre + generator.normal(size=size) * (0.3 + kind / 2), free
-            )
 
 
 def _location(block: Block) -> Value | None:
@@ -193,7 +133,7 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
         return x
     best, least = x, np.inf
     # Each scaling of the trust region reaches answers that the other misses.
-    for scale in ("jac",) if density.traits.one_mode else (1.0, "jac"):
+    for scale in ("jac",) if density.traits.regression else (1.0, "jac"):
         try:
             found = solve(
                 lambda point: residuals(point[None])[0],
@@ -213,4 +153,4 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
 
 
 def _evaluations(objective: Objective) -> int:
-    return 25 if objective.density.traits.cornered or objective.density.traits.one_mode else 1500
+    return 25 if objective.density.traits.cornered or objective.density.traits.regression else 1500

@@ -37,10 +37,11 @@ class Distribution:
     """One row of the table.
 
     `location` and `scale` name arguments for which `location + scale * standard draw` is the
-    distribution (of the logarithm, if `logarithmic`). `regular` says that a regression in it has
-    one mode. `limitless` maps an argument that tends to another distribution as it grows to the
+    distribution (of the logarithm, if `logarithmic`). `regular` marks the usual families of
+    regression. `limitless` maps an argument that tends to another distribution as it grows to the
     value that stands for infinity; those in `concentration` do so together. `kinked`
-    densities have a corner at `location`.
+    densities have a corner at `location`. `log_concave` is about the density of the value, and
+    `concave` lists `argument:inverse link` for each predictor in which the log density is concave.
     """
 
     name: str
@@ -56,6 +57,8 @@ class Distribution:
     as_prior: bool = True
     limitless: tuple[tuple[str, float], ...] = ()
     concentration: tuple[str, ...] = ()
+    log_concave: bool = False
+    concave: str = ""
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -70,6 +73,11 @@ class Distribution:
     def axes(self, argument: str) -> int:
         return self._word(argument).count("[")
 
+    def links(self, argument: str) -> list[str]:
+        """The inverse links under which the log density is concave in that argument's predictor."""
+        pairs = (word.split(":") for word in self.concave.split())
+        return [link for name, link in pairs if name == argument]
+
     @property
     def discrete(self) -> bool:
         return self.support.whole
@@ -80,44 +88,126 @@ PRACTICALLY_INFINITE = 1e6
 _TO_NORMAL = (("nu", PRACTICALLY_INFINITE),)
 _TO_POISSON = (("alpha", 1e11), ("n", 1e11))  # PyMC takes the Poisson density from 1e10 on
 
+_IN_MEAN = "mu:identity"
+_IN_ODDS = "logit_p:identity p:invlogit p:invprobit p:invcloglog"
+_IN_CUTPOINTS = "eta:identity cutpoints:identity"
+
 _D = Distribution
 _ROWS = (
-    _D("AsymmetricLaplace", "kappa+ mu b+ q%", location="mu", kinked=True),
+    _D(
+        "AsymmetricLaplace",
+        "kappa+ mu b+ q%",
+        location="mu",
+        kinked=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
     _D("Beta", "alpha+ beta+ mu% sigma+ nu+", FRACTION, regular=True),
     _D("Cauchy", "alpha beta+", location="alpha", scale="beta"),
     _D("ChiSquared", "nu+", POSITIVE, regular=True),
     _D("ExGaussian", "mu sigma+ nu+", location="mu"),
-    _D("Exponential", "lam+ scale+", NONNEGATIVE, regular=True),
-    _D("Flat", "", improper=True, regular=True),
-    _D("Gamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True),
-    _D("Gumbel", "mu beta+", location="mu", scale="beta", regular=True),
+    _D(
+        "Exponential",
+        "lam+ scale+",
+        NONNEGATIVE,
+        regular=True,
+        log_concave=True,
+        concave="lam:exp scale:exp",
+    ),
+    _D("Flat", "", improper=True, regular=True, log_concave=True),
+    _D("Gamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True, concave="beta:exp"),
+    _D(
+        "Gumbel",
+        "mu beta+",
+        location="mu",
+        scale="beta",
+        regular=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
     _D("HalfCauchy", "beta+", NONNEGATIVE, regular=True),
-    _D("HalfFlat", "", NONNEGATIVE, improper=True, regular=True),
-    _D("HalfNormal", "sigma+ tau+", NONNEGATIVE, regular=True),
+    _D("HalfFlat", "", NONNEGATIVE, improper=True, regular=True, log_concave=True),
+    _D("HalfNormal", "sigma+ tau+", NONNEGATIVE, regular=True, log_concave=True),
     _D("HalfStudentT", "nu+ sigma+ lam+", NONNEGATIVE, regular=True, limitless=_TO_NORMAL),
     _D("InverseGamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True),
     _D("Kumaraswamy", "a+ b+", FRACTION),
-    _D("Laplace", "mu b+", location="mu", scale="b", regular=True, kinked=True),
-    _D("LogNormal", "mu sigma+ tau+", POSITIVE, 0, "mu", "sigma", logarithmic=True, regular=True),
-    _D("Logistic", "mu s+", location="mu", scale="s", regular=True),
+    _D(
+        "Laplace",
+        "mu b+",
+        location="mu",
+        scale="b",
+        regular=True,
+        kinked=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
+    _D(
+        "LogNormal",
+        "mu sigma+ tau+",
+        POSITIVE,
+        0,
+        "mu",
+        "sigma",
+        logarithmic=True,
+        regular=True,
+        concave=_IN_MEAN,
+    ),
+    _D(
+        "Logistic",
+        "mu s+",
+        location="mu",
+        scale="s",
+        regular=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
     _D("LogitNormal", "mu sigma+ tau+", FRACTION, regular=True),
-    _D("Moyal", "mu sigma+", location="mu", scale="sigma", regular=True),
-    _D("Normal", "mu sigma+ tau+", location="mu", scale="sigma", regular=True),
+    _D(
+        "Moyal",
+        "mu sigma+",
+        location="mu",
+        scale="sigma",
+        regular=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
+    _D(
+        "Normal",
+        "mu sigma+ tau+",
+        location="mu",
+        scale="sigma",
+        regular=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
     _D("Pareto", "alpha+ m+", Domain("at least `m`", "m")),
     _D("Rice", "nu* sigma+ b*", POSITIVE),
     _D("SkewNormal", "alpha mu sigma+ tau+", location="mu", scale="sigma"),
     _D("SkewStudentT", "a+ b+ mu sigma+ lam+", location="mu", scale="sigma"),
     _D("StudentT", "nu+ mu sigma+ lam+", location="mu", scale="sigma", limitless=_TO_NORMAL),
-    _D("Triangular", "lower upper c", BETWEEN, kinked=True),
-    _D("TruncatedNormal", "mu sigma+ tau+ lower| upper|", BETWEEN, location="mu", regular=True),
-    _D("Uniform", "lower upper", BETWEEN, regular=True),
+    _D("Triangular", "lower upper c", BETWEEN, kinked=True, log_concave=True),
+    _D(
+        "TruncatedNormal",
+        "mu sigma+ tau+ lower| upper|",
+        BETWEEN,
+        location="mu",
+        regular=True,
+        log_concave=True,
+    ),
+    _D("Uniform", "lower upper", BETWEEN, regular=True, log_concave=True),
     _D("VonMises", "mu kappa+", Domain("an angle from -pi to pi", -pi, pi)),
     _D("Wald", "mu+ lam+ phi+", POSITIVE, regular=True),
-    _D("Weibull", "alpha+ beta+", POSITIVE, regular=True),
-    _D("Bernoulli", "p% logit_p", BINARY, regular=True),
+    _D("Weibull", "alpha+ beta+", POSITIVE, regular=True, concave="beta:exp"),
+    _D("Bernoulli", "p% logit_p", BINARY, regular=True, concave=_IN_ODDS),
     _D("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, regular=True, concentration=("alpha", "beta")),
-    _D("Binomial", "n# p% logit_p", SUCCESSES, regular=True),
-    _D("Categorical", "p%[] logit_p[]", CATEGORY, regular=True),
+    _D("Binomial", "n# p% logit_p", SUCCESSES, regular=True, concave=_IN_ODDS),
+    _D(
+        "Categorical",
+        "p%[] logit_p[]",
+        CATEGORY,
+        regular=True,
+        concave="logit_p:identity p:softmax",
+    ),
     _D(
         "DiscreteUniform",
         "lower! upper!",
@@ -126,10 +216,17 @@ _ROWS = (
     _D("DiscreteWeibull", "q% beta+", COUNT),
     _D("Geometric", "p%", Domain("a whole number, 1 or more", 1, whole=True), regular=True),
     _D("HyperGeometric", "N# k# n#", SUCCESSES),
-    _D("NegativeBinomial", "mu+ alpha+ p% n+", COUNT, regular=True, limitless=_TO_POISSON),
-    _D("OrderedLogistic", "eta cutpoints[]", CATEGORY, regular=True),
-    _D("OrderedProbit", "eta cutpoints[] sigma+", CATEGORY, regular=True),
-    _D("Poisson", "mu*", COUNT, regular=True),
+    _D(
+        "NegativeBinomial",
+        "mu+ alpha+ p% n+",
+        COUNT,
+        regular=True,
+        limitless=_TO_POISSON,
+        concave="mu:exp",
+    ),
+    _D("OrderedLogistic", "eta cutpoints[]", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
+    _D("OrderedProbit", "eta cutpoints[] sigma+", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
+    _D("Poisson", "mu*", COUNT, regular=True, concave="mu:exp"),
     _D("HurdleGamma", "psi% alpha+ beta+ mu+ sigma+", NONNEGATIVE, regular=True, as_prior=False),
     _D("HurdleLogNormal", "psi% mu sigma+ tau+", NONNEGATIVE, regular=True, as_prior=False),
     _D("HurdleNegativeBinomial", "psi% mu+ alpha+ p% n+", COUNT, regular=True),
@@ -139,13 +236,28 @@ _ROWS = (
     _D("ZeroInflatedPoisson", "psi% mu*", COUNT),
     _D("NormalMixture", "w%[] mu[] sigma+[] tau+[]"),
     _D("Dirichlet", "a+[]", FRACTION, event_axes=1, regular=True),
-    _D("Multinomial", "n# p%[]", SUCCESSES, event_axes=1, regular=True, as_prior=False),
-    _D("MvNormal", "mu[] cov[][] tau[][] chol[][]", event_axes=1, regular=True),
+    _D(
+        "Multinomial",
+        "n# p%[]",
+        SUCCESSES,
+        event_axes=1,
+        regular=True,
+        as_prior=False,
+        concave="p:softmax",
+    ),
+    _D(
+        "MvNormal",
+        "mu[] cov[][] tau[][] chol[][]",
+        event_axes=1,
+        regular=True,
+        log_concave=True,
+        concave=_IN_MEAN,
+    ),
     # These are built from others. `dist`, `comp_dists` and `sd` take distributions.
-    _D("Truncated", "dist lower| upper|", BETWEEN, regular=True),
+    _D("Truncated", "dist lower| upper|", BETWEEN, regular=True, log_concave=True),
     _D("Censored", "dist lower| upper| event", BETWEEN, regular=True, as_prior=False),
     _D("Mixture", "w%[] comp_dists"),
-    _D("Ordered", "dist", regular=True),
+    _D("Ordered", "dist", regular=True, log_concave=True),
     _D("Orthogonal", "dist"),
     _D("Covariance", "sd eta+"),
     _D("LKJ", "eta+"),

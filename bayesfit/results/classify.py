@@ -11,10 +11,10 @@ from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.laws import bind_law, check_observed
 from bayesfit.binding.new_data import NewBinder, NewData, faithful_column, inputs
 from bayesfit.binding.observed import censor_at_event
+from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.data.table import Column, as_table
 from bayesfit.errors import DataError, SpecError, listing, suggest
 from bayesfit.results import lines
-from bayesfit.results.pointwise import pointwise_loglik
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.uncertainty import DRAWS, Neighbourhood, posterior_draws, with_new_groups
 

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesfit.binding.bound import Observed
+from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.results import lines
-from bayesfit.results.pointwise import pointwise_loglik
 from bayesfit.results.posterior import Posterior
 from bayesfit.sampling.judging import arviz
 

@@ -42,7 +42,7 @@ def replicate(
     bound, generator = fit.problem.bound, np.random.default_rng(fit.seed)
     with np.errstate(all="ignore"):
         if source == "prior":
-            draws: Draws = prior_draws(bound, count, generator)
+            draws: Draws = prior_draws(bound.parameters, count, generator)
         else:
             draws = posterior_draws(fit.posterior, count)
         whole = [replace(line, law=lines.generating_law(bound, line)) for line in bound.observed]
@@ -52,7 +52,7 @@ def replicate(
 def prior_rows(fit: "Fit", count: int) -> pd.DataFrame:
     """Draws from the prior, with a column for each row of the tables; NaN where it is flat."""
     bound = fit.problem.bound
-    draws = prior_draws(bound, count, np.random.default_rng(fit.seed))
+    draws = prior_draws(bound.parameters, count, np.random.default_rng(fit.seed))
     return pd.DataFrame(reported(bound, draws, count))
 
 

@@ -15,7 +15,9 @@ from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.explain.roles import Roles, law_of
 from bayesfit.inference.locate import locate
 from bayesfit.inference.marginal import make_objective
-from bayesfit.inference.search import Search, Start, search
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.peaks import Start
+from bayesfit.inference.search import Searcher
 from bayesfit.language.spec import parse
 from bayesfit.language.syntax import Call, Statement
 from bayesfit.results.problem import Problem
@@ -144,7 +146,7 @@ class _Refits:
             scales.add(None if spread is None else roles.constant(spread))
         self.shared = scales.pop() if len(scales) == 1 else None
         self.written = self.shared or 1.0
-        self._last: Search | None = None
+        self._last: Mode | None = None
 
     def _rescaled(self, law: Call, scale: float) -> str:
         texts = {key: f"({node.span.text})" for key, node in written_arguments(law).items()}
@@ -164,11 +166,10 @@ class _Refits:
         with np.errstate(all="ignore"):
             problem = Problem(Binder(parse(text), self.bound.scope.rows).bind())
             start = Start(locate(problem.rows, {}, "start", inside=True).x)
-            found = search(problem.density, "map", start, self._last)
-            mode = found.best
+            mode = Searcher(problem.density, start).search("map", self._last).best
             if mode.status != "found" or mode.runaway is not None:
                 return np.full(len(self.rows), np.nan), np.nan
-            self._last = found
+            self._last = mode
             values = pd.Series(problem.rows(mode.x, mode.choice), problem.rows.names)
             loglik = make_objective(problem.density, "mle", mode.choice).value(mode.x)
         return values[self.rows].to_numpy(), loglik

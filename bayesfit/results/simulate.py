@@ -47,7 +47,7 @@ def simulate(
         fixed = _fixed(bound, as_mapping("values", values))
         _check_can_draw(bound, fixed, absent)
         _check_unchained(bound)
-        parameters = prior_draws(bound, count, generator, fixed)
+        parameters = prior_draws(bound.parameters, count, generator, fixed)
         responses: dict[str, Any] = {}
         for line in bound.observed:
             whole = replace(line, law=lines.generating_law(bound, line))

@@ -23,6 +23,10 @@ class Chart:
     def points(self, u: np.ndarray) -> np.ndarray:
         return self.centre + u @ self.basis.T
 
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `points`."""
+        return np.linalg.solve(self.basis, (x - self.centre).T).T
+
     def log_jacobian(self, u: np.ndarray) -> np.ndarray:
         """Up to a constant."""
         return np.zeros(u.shape[:-1])
@@ -70,6 +74,15 @@ class NoiseChart(Chart):
         precisions = 1 + (factor - 1) * self.shares
         moves = (factor - 1) * self.slope / precisions + u[..., :-1] / np.sqrt(precisions)
         return x + moves @ self.basis.T
+
+    def coordinates(self, x: np.ndarray) -> np.ndarray:
+        u = np.zeros(x.shape)
+        u[:, -1] = ((x - self.centre) @ self.noise - self.shift) / self.spread
+        moves = np.linalg.solve(
+            self.basis[self.noise == 0], (x - self.points(u)).T[self.noise == 0]
+        )
+        u[:, :-1] = moves.T * np.sqrt(1 + (self._given_noise(u)[1] - 1) * self.shares)
+        return u
 
     def log_jacobian(self, u: np.ndarray) -> np.ndarray:
         return -np.log1p((self._given_noise(u)[1] - 1) * self.shares).sum(axis=-1) / 2

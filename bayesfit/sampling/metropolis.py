@@ -2,39 +2,56 @@
 
 Proposals do not depend on the chain's state, so they are evaluated thousands at a time. The method
 is exact, but only as good as the proposal's tails, so it is used only if the importance weights of
-a trial run show that they are wide enough.
+a trial run, and those of the survey's witnesses, show that they are wide enough.
 """
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
-from typing import Any
 
 import numpy as np
 from scipy import special
 
 from bayesfit.inference.mode import Mode
+from bayesfit.inference.tempering import resample
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.charts import choose_chart, full_basis
 from bayesfit.sampling.judging import arviz
 from bayesfit.sampling.progress import Progress
-from bayesfit.sampling.proposal import Proposal
+from bayesfit.sampling.proposal import Peak, Proposal
 from bayesfit.sampling.target import Target
+from bayesfit.sampling.witnesses import Witnesses
 
 _WORST_PARETO_K = 0.7
 _LEAST_EFFICIENCY = 0.06
-_MOST_PEAKS = 24
+_MOST_PEAKS = 48
+_MOST_GROWN = 20  # parameters, past which a few neighbours cannot shape a new peak
+# A witness's weight counts for at most this, so that a region which the proposals miss altogether
+# makes them unsafe once it holds about 0.1% of the mass.
+_WORST_WEIGHT = 3e4
+_WITNESSES_SHARE = 0.15  # of the draws that a proposal is refitted to
+_FITTED = 3_000  # draws, that a mixture is refitted to
+_WARM_UP = 100  # steps in each chain
 _FREE = 40_000.0  # microseconds that nobody misses
 _PROPOSALS_AT_A_TIME = 20_000
 
 
 @dataclass(frozen=True, eq=False)
 class Trial:
-    """Proposals `u`, in units of the main mode's basis, with their log densities."""
+    """Proposals `u`, in units of the main mode's basis, with their log densities.
+
+    `shortfall` is the mean importance weight at the witnesses, as a multiple of that at the
+    proposals. It estimates the inverse of the efficiency too, but from the posterior's side.
+    """
 
     proposal: Proposal
     u: np.ndarray
     values: np.ndarray
     log_weights: np.ndarray
+    shortfall: float = 1.0
+
+    @cached_property
+    def log_mass(self) -> float:
+        return float(special.logsumexp(self.log_weights) - np.log(len(self.u)))
 
     @cached_property
     def efficiency(self) -> float:
@@ -42,7 +59,8 @@ class Trial:
         if not np.isfinite(self.log_weights).any():
             return 0.0
         weights = special.softmax(self.log_weights)
-        return float(1 / (weights @ weights) / len(weights))
+        # The witnesses' weights are rough, so they decide only where they differ clearly.
+        return float(min(1 / (weights @ weights) / len(weights), 2 / max(self.shortfall, 1)))
 
     @cached_property
     def is_safe(self) -> bool:
@@ -67,26 +85,39 @@ class Metropolis:
         self,
         target: Target,
         modes: list[Mode],
+        witnesses: Witnesses | None,
         generator: np.random.Generator,
         progress: Progress,
     ) -> None:
         self.target, self.generator, self.progress = target, generator, progress
         self.chart, self.size = choose_chart(target, modes), target.density.size
+        self.witnesses = witnesses
+        if witnesses is not None:
+            self._witnessed = self.chart.coordinates(witnesses.points)
+            self._heights = self.log_density(self._witnessed)
         shares = special.softmax([log_mass(mode) for mode in modes])
-        peaks = [(shares[0], np.zeros(self.size), np.eye(self.size))]
+        peaks = [Peak(shares[0], np.zeros(self.size), np.eye(self.size))]
         for share, mode in zip(shares[1:_MOST_PEAKS], modes[1:], strict=False):
-            inverse = np.linalg.inv(self.chart.basis)
-            centre = inverse @ (mode.inside - self.chart.centre)
-            peaks.append((max(share, 0.01), centre, inverse @ full_basis(mode)))
+            root = np.linalg.solve(self.chart.basis, full_basis(mode))
+            peaks.append(Peak(share, self.chart.coordinates(mode.inside), root))
         first = self._first_trial(Proposal(peaks, max(25.0, 10.0 * self.size)))
         self.trial = self._adapted(first)
         self._unused = first if self.trial is first else None
-        picks: Any = (
-            generator.choice(len(self.trial.u), CHAINS, p=special.softmax(self.trial.log_weights))
-            if self.is_safe
-            else []
-        )
-        self.state = (self.trial.u[picks], self.trial.values[picks], self.trial.log_weights[picks])
+        if self.is_safe:
+            u = self.starts(CHAINS)
+            values = self.log_density(u)
+            self.state = (u, values, values - self.trial.proposal.log_density(u))
+            self._visit([self.trial], CHAINS * _WARM_UP)
+
+    def starts(self, count: int) -> np.ndarray:
+        """Far apart among the witnesses; without any, draws from the trial."""
+        if self.witnesses is not None:
+            u = self.chart.coordinates(self.witnesses.starts(count, self.generator))
+            if np.isfinite(self.log_density(u)).all():
+                return u
+        if self.trial.efficiency == 0:
+            return np.zeros((count, self.size))
+        return self.generator.choice(self.trial.u, count, p=special.softmax(self.trial.log_weights))
 
     @property
     def is_safe(self) -> bool:
@@ -105,26 +136,61 @@ class Metropolis:
             values[start : start + step] = self.log_density(u[start : start + step])
         return Trial(proposal, u, values, values - proposal.log_density(u))
 
+    def _excess(self, trial: Trial, u: np.ndarray, values: np.ndarray) -> np.ndarray:
+        """How many times too seldom those points would be proposed."""
+        logs = values - trial.proposal.log_density(u) - trial.log_mass
+        return np.exp(np.minimum(np.nan_to_num(logs, nan=-np.inf), np.log(_WORST_WEIGHT)))
+
+    def _judged(self, trial: Trial) -> Trial:
+        if self.witnesses is None:
+            return trial
+        excess = self._excess(trial, self._witnessed, self._heights)
+        return replace(trial, shortfall=float(self.witnesses.weights @ excess))
+
     def _first_trial(self, proposal: Proposal) -> Trial:
         count = np.clip(_FREE / 4 / self.target.cost, min(max(600, 10 * self.size), 1500), 4000)
-        return self._try(proposal, CHAINS * int(count // CHAINS))
+        return self._judged(self._try(proposal, CHAINS * int(count // CHAINS)))
+
+    def _improved(self, trial: Trial, added: int, freedom: float) -> Proposal:
+        """Refitted to the trial's draws and the witnesses, with `added` peaks where it is thin."""
+        u, values, logs = trial.u, trial.values, trial.log_weights
+        # Clipping keeps a few huge weights from deciding the fit.
+        ceiling = np.sort(logs)[-max(int(np.sqrt(len(u)) / 3), min(2 * self.size, len(u) // 10))]
+        weights = special.softmax(np.minimum(logs, ceiling if np.isfinite(ceiling) else np.inf))
+        if added and self.witnesses is not None:
+            # Witnesses from a subset may lie where all the data leaves no mass.
+            own = self.witnesses.weights * (
+                self._excess(trial, self._witnessed, self._heights) > 0.1
+            )
+            u, values = np.vstack([u, self._witnessed]), np.append(values, self._heights)
+            weights = np.append(weights, _WITNESSES_SHARE * own)
+        if len(trial.proposal.peaks) + added > 1:
+            picks, copies = np.unique(
+                resample(weights**0.5, _FITTED, self.generator), return_counts=True
+            )
+            u, values, weights = u[picks], values[picks], weights[picks] ** 0.5 * copies
+        weights = weights / weights.sum()
+        proposal = trial.proposal
+        if added:
+            proposal = proposal.grown(u, weights, weights * self._excess(trial, u, values), added)
+        return proposal.refitted(u, weights, freedom)
 
     def _adapted(self, first: Trial) -> Trial:
         size, cost, count = self.size, self.target.cost, len(first.u)
         best = last = first
-        for attempt in range(6):
+        for attempt in range(8 if size <= _MOST_GROWN else 6):
             # Each attempt settles for less, and for less still where trials are dear.
-            enough = (0.8 - 0.1 * attempt) * (0.7 if cost * count > _FREE else 1)
+            enough = (0.8 - 0.15 * attempt) * (0.7 if cost * count > _FREE else 1)
             hopeless = attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
             hopeless |= size > 100 and best.efficiency * count < 2 * size  # too few to learn from
             if (best.is_safe and best.efficiency > enough) or hopeless or last.efficiency == 0:
                 break
-            splits = 3 if attempt in (1, 3) and size <= 15 else 1
-            freedom = max(8.0, 3.0 * size) if attempt < 3 else max(4.0, size)
-            last = self._try(
-                last.proposal.refitted(last.u, last.log_weights, splits, freedom),
-                count if attempt < 1 else 2 * count,
-            )
+            peaks = len(last.proposal.peaks)
+            grows = size <= _MOST_GROWN and (attempt or last.shortfall > 1 / _LEAST_EFFICIENCY)
+            added = min(2 + peaks // 2, _MOST_PEAKS - peaks) if grows else 0
+            freedom = max(8.0, 3.0 * size) if attempt < 3 else max(5.0, size)
+            proposal = self._improved(last, added, freedom)
+            last = self._judged(self._try(proposal, count if attempt < 1 else 2 * count))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last
         return best
@@ -137,13 +203,12 @@ class Metropolis:
         thinning = max(int(steps_each / 1.5), 1)
         return int(1.3 * ess * steps_each / thinning / CHAINS), thinning
 
-    def run(self, draws: int, thinning: int = 1) -> Chains:
-        count = CHAINS * draws * thinning
-        parts = [self._unused] if self._unused is not None and len(self._unused.u) < count else []
-        self._unused = None
-        parts.append(self._try(self.trial.proposal, count - sum(len(part.u) for part in parts)))
+    def _visit(self, parts: list[Trial], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """Offers the first `count` proposals to the chains in turn. Gives the points and their
+        values, and by chain and step, which point each chain was at.
+        """
         u, values, logs = (
-            np.concatenate([state, *(getattr(part, name) for part in parts)])
+            np.concatenate([state, *(getattr(part, name)[:count] for part in parts)])
             for state, name in zip(self.state, ("u", "values", "log_weights"), strict=True)
         )
         thresholds = (logs[CHAINS:] + self.generator.standard_exponential(count)).tolist()
@@ -153,6 +218,14 @@ class Metropolis:
                 current[i % CHAINS] = i + CHAINS
             visited.append(current[i % CHAINS])
         self.state = (u[current], values[current], logs[current])
-        kept = np.reshape(visited, (-1, CHAINS)).T[:, thinning - 1 :: thinning]
+        return u, values, np.reshape(visited, (-1, CHAINS)).T
+
+    def run(self, draws: int, thinning: int = 1) -> Chains:
+        count = CHAINS * draws * thinning
+        parts = [self._unused] if self._unused is not None and len(self._unused.u) < count else []
+        self._unused = None
+        parts.append(self._try(self.trial.proposal, count - sum(len(part.u) for part in parts)))
+        u, values, visited = self._visit(parts, count)
+        kept = visited[:, thinning - 1 :: thinning]
         stats = {"lp": values[kept] - self.chart.log_jacobian(u[kept])}
         return self.target.completed(self.chart.points(u[kept]), stats, self.generator)

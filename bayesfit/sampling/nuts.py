@@ -3,6 +3,7 @@
 import time
 from collections.abc import Sequence
 from contextlib import suppress
+from itertools import cycle
 from typing import Any
 
 import numpy as np
@@ -12,6 +13,7 @@ from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.target import Target
 from bayesfit.sampling.whitened import Whitened
+from bayesfit.sampling.witnesses import Witnesses
 
 _STATS = {
     "diverging": "diverging",
@@ -30,6 +32,7 @@ class Nuts:
         self,
         target: Target,
         modes: Sequence[Mode],
+        witnesses: Witnesses | None,
         generator: np.random.Generator,
         progress: Progress,
     ) -> None:
@@ -40,9 +43,11 @@ class Nuts:
         self.is_whitened = space.basis is not None
         is_easy = self.is_whitened and modes[0].is_regular and not target.density.tangled
         self.accept, self.tune = 0.8, 200 if is_easy else 500
-        self.starts = [np.zeros(space.size)]
-        if space.basis is not None:
-            self.starts = [np.linalg.solve(space.basis, m.inside - space.centre) for m in modes]
+        points = np.array([mode.inside for mode in modes[:CHAINS]])
+        if witnesses is not None and witnesses.is_whole:
+            points = np.vstack([points, witnesses.starts(CHAINS, generator)])
+        moves = (points - space.centre).T
+        self.starts = (moves if space.basis is None else np.linalg.solve(space.basis, moves)).T
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
         draws = int(ess * (0.45 if self.tune < 500 else 1))
@@ -61,12 +66,12 @@ class Nuts:
         import nutpie
         from nutpie.compiled_pyfunc import from_pyfunc
 
-        count = self.space.count
+        count, starts = self.space.count, cycle(self.starts)
 
         def start(seed: int) -> np.ndarray:
             generator = np.random.default_rng(seed)
             u = generator.uniform(-1, 1, count) * (1.0 if self.is_whitened else 0.05)
-            u[: self.space.size] += self.starts[generator.integers(len(self.starts))]
+            u[: self.space.size] += next(starts)
             return u
 
         model = from_pyfunc(

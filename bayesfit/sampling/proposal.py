@@ -1,104 +1,118 @@
-"""A mixture of multivariate t distributions, fitted to the posterior to propose draws from."""
+"""A mixture of multivariate t distributions, fitted to the posterior to propose draws from.
+
+It grows where it is too thin (Raftery and Bao 2010), and is refitted to weighted draws by EM (Cappé
+et al. 2008).
+"""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from functools import cached_property
 
 import numpy as np
 from scipy import special
 
-_WIDE_SHARE = 0.06
+from bayesfit.inference.basins import ranks
+
+# Each peak has a small companion, wider and with heavy tails, for safety.
+_WIDE_SHARE, _WIDE_SCALE, _WIDE_FREEDOM = 0.06, 1.3, 3.0
+_SPARE_SHARE = 0.1  # is divided among all the peaks, so that none is ever starved of proposals
+_EM_STEPS = 6
 
 
 @dataclass(frozen=True, eq=False)
-class Component:
+class Peak:
     share: float
     centre: np.ndarray
     root: np.ndarray  # of the scale matrix
-    freedom: float
 
-    def log_density(self, u: np.ndarray) -> np.ndarray:
-        size, nu = len(self.centre), self.freedom
-        standard = (u - self.centre) @ np.linalg.inv(self.root).T
-        constant = (
-            special.gammaln((nu + size) / 2)
-            - special.gammaln(nu / 2)
-            - size / 2 * np.log(nu * np.pi)
-        )
-        constant += np.log(self.share) - np.linalg.slogdet(self.root)[1]
-        return constant - (nu + size) / 2 * np.log1p(np.vecdot(standard, standard) / nu)
+    @cached_property
+    def _inverse(self) -> np.ndarray:
+        return np.linalg.inv(self.root)
+
+    @cached_property
+    def _log_height(self) -> float:
+        return float(np.log(self.share) - np.linalg.slogdet(self.root)[1])
+
+    def standardized(self, u: np.ndarray) -> np.ndarray:
+        return (u - self.centre) @ self._inverse.T
+
+    def log_density(self, u: np.ndarray, freedom: float) -> np.ndarray:
+        standard, size = self.standardized(u), len(self.centre)
+        squares = np.einsum("...i,...i->...", standard, standard)
+        main = _log_t(squares, size, freedom) + np.log1p(-_WIDE_SHARE)
+        wide = _log_t(squares / _WIDE_SCALE**2, size, _WIDE_FREEDOM)
+        wide += np.log(_WIDE_SHARE) - size * np.log(_WIDE_SCALE)
+        # The wide part never lies so far below the other that this overflows.
+        return self._log_height + wide + np.log1p(np.exp(main - wide))
+
+
+def _log_t(squares: np.ndarray, size: int, nu: float) -> np.ndarray:
+    constant = special.gammaln((nu + size) / 2) - special.gammaln(nu / 2)
+    return constant - size / 2 * np.log(nu * np.pi) - (nu + size) / 2 * np.log1p(squares / nu)
 
 
 class Proposal:
-    """Each peak gets a nearly Normal component, and a small one with heavy tails for safety."""
-
-    def __init__(
-        self, peaks: Sequence[tuple[float, np.ndarray, np.ndarray]], freedom: float
-    ) -> None:
-        total = sum(share for share, _, _ in peaks)
-        self.peaks = [Component(s / total, centre, root, freedom) for s, centre, root in peaks]
-        self.components = [
-            Component(peak.share * share, peak.centre, peak.root * width, nu)
-            for peak in self.peaks
-            for share, width, nu in ((1 - _WIDE_SHARE, 1.0, freedom), (_WIDE_SHARE, 1.3, 3.0))
-        ]
+    def __init__(self, peaks: Sequence[Peak], freedom: float) -> None:
+        shares = np.array([peak.share for peak in peaks])
+        self.shares = (1 - _SPARE_SHARE) * shares / shares.sum() + _SPARE_SHARE / len(peaks)
+        self.peaks = [replace(p, share=s) for p, s in zip(peaks, self.shares, strict=True)]
+        self.freedom = freedom
 
     def draw(self, count: int, generator: np.random.Generator) -> np.ndarray:
-        picks = generator.choice(len(self.components), count, p=[c.share for c in self.components])
+        picks = generator.choice(len(self.peaks), count, p=self.shares)
+        is_wide = generator.random((count, 1)) < _WIDE_SHARE
+        nu = np.where(is_wide, _WIDE_FREEDOM, self.freedom)
         u = generator.standard_normal((count, len(self.peaks[0].centre)))
-        for i, part in enumerate(self.components):
+        u *= np.sqrt(nu / generator.chisquare(nu)) * np.where(is_wide, _WIDE_SCALE, 1.0)
+        for i, peak in enumerate(self.peaks):
             own = picks == i
-            stretch = np.sqrt(part.freedom / generator.chisquare(part.freedom, (own.sum(), 1)))
-            u[own] = part.centre + (u[own] * stretch) @ part.root.T
+            u[own] = peak.centre + u[own] @ peak.root.T
         return u
 
+    def _parts(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each peak's density over the greatest of them, and the logarithm of that."""
+        logs = np.array([peak.log_density(u, self.freedom) for peak in self.peaks])
+        top = logs.max(axis=0)
+        return np.exp(logs - top), top
+
     def log_density(self, u: np.ndarray) -> np.ndarray:
-        return np.logaddexp.reduce([part.log_density(u) for part in self.components], axis=0)
+        parts, top = self._parts(u)
+        return top + np.log(parts.sum(axis=0))
 
-    def refitted(
-        self, u: np.ndarray, log_weights: np.ndarray, splits: int, freedom: float
+    def grown(
+        self, u: np.ndarray, weights: np.ndarray, needs: np.ndarray, count: int
     ) -> "Proposal":
-        """Fitted to weighted draws by EM, with the largest peak first cut into `splits` pieces."""
+        """With up to `count` more peaks, each around the point that `needs` one most, and shaped
+        like its neighbours. `u` and `weights` describe the posterior.
+        """
+        places, needs, added = ranks(u), needs.copy(), []
         size = u.shape[1]
-        # Clipping keeps a few huge weights from deciding the fit.
-        ceiling = np.sort(log_weights)[-max(int(np.sqrt(len(u)) / 3), min(2 * size, len(u) // 10))]
-        weights = special.softmax(
-            np.minimum(log_weights, ceiling if np.isfinite(ceiling) else np.inf)
-        )
-        u, weights = u[weights > 1e-12], weights[weights > 1e-12]
-        effective = 1 / (weights @ weights)
-        peaks = sorted(self.peaks, key=lambda peak: -peak.share)
-        if splits > 1:
-            first = peaks[0]
-            offsets = u - first.centre
-            skew = weights * np.vecdot(offsets, offsets) @ offsets
-            direction = (
-                first.root @ first.root.T @ skew / max(np.linalg.norm(skew @ first.root), 1e-300)
+        near = min(max(8 * size, len(u) // (4 * (len(self.peaks) + count))), len(u) - 1)
+        for _ in range(count if near > 2 * size else 0):
+            offsets = places - places[needs.argmax()]
+            own = np.argpartition(np.vecdot(offsets, offsets), near)[:near]
+            covariance = np.atleast_2d(np.cov(u[own].T))
+            root = np.linalg.cholesky(2 * covariance + np.diag(1e-10 * np.diag(covariance) + 1e-20))
+            added.append(Peak(weights[own].sum(), u[own].mean(axis=0), root))
+            needs[own] = 0
+        return Proposal([*self.peaks, *added], self.freedom)
+
+    def refitted(self, u: np.ndarray, weights: np.ndarray, freedom: float) -> "Proposal":
+        effective, fitted = 1 / (weights @ weights), Proposal(self.peaks, freedom)
+        for _ in range(1 if len(self.peaks) == 1 else _EM_STEPS):
+            parts = fitted._parts(u)[0]
+            memberships = zip(fitted.peaks, parts * (weights / parts.sum(axis=0)), strict=True)
+            fitted = Proposal(
+                [_refit(peak, u, own, effective) for peak, own in memberships], freedom
             )
-            peaks[:1] = [
-                Component(
-                    first.share / splits,
-                    first.centre + shift * direction,
-                    first.root * 0.8,
-                    freedom,
-                )
-                for shift in np.linspace(-1, 1.5, splits)
-            ]
-        for _ in range(1 if len(peaks) == 1 else 10):
-            memberships = special.softmax([peak.log_density(u) for peak in peaks], axis=0) * weights
-            peaks = [
-                _refit(peak, u, own, effective, freedom)
-                for peak, own in zip(peaks, memberships, strict=True)
-            ]
-        return Proposal([(peak.share, peak.centre, peak.root) for peak in peaks], freedom)
+        return fitted
 
 
-def _refit(
-    peak: Component, u: np.ndarray, weights: np.ndarray, effective: float, freedom: float
-) -> Component:
+def _refit(peak: Peak, u: np.ndarray, weights: np.ndarray, effective: float) -> Peak:
     """The weighted moments, shrunk toward the old shape by as much as they are uncertain."""
     share, size = max(weights.sum(), 1e-300), len(peak.centre)
     count = effective * share
-    standard = (u - peak.centre) @ np.linalg.inv(peak.root).T
+    standard = peak.standardized(u)
     mean = weights @ standard / share * count / (count + 1)
     offsets = standard - mean
     covariance = (offsets.T * weights) @ offsets / share
@@ -107,4 +121,4 @@ def _refit(
     diagonal = diagonal_trust * np.diag(covariance) + 1 - diagonal_trust
     covariance = trust * covariance + (1 - trust) * np.diag(diagonal)
     root = peak.root @ np.linalg.cholesky(covariance + 1e-10 * np.eye(size))
-    return Component(max(share, 0.01), peak.centre + peak.root @ mean, root, freedom)
+    return Peak(share, peak.centre + peak.root @ mean, root)

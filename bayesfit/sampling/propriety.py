@@ -3,9 +3,14 @@
 import numpy as np
 
 from bayesfit.compiler.density import Density
-from bayesfit.inference.climb import newton, whiten
+from bayesfit.inference.climb import Frame, Top, newton, whiten
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective
+
+_MOST_FOLLOWED = 30  # coordinates
+_SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as the first
+_LEVEL = 0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
 
 
 def improper_parameters(density: Density, mode: Mode) -> list[str]:
@@ -22,31 +27,44 @@ def improper_parameters(density: Density, mode: Mode) -> list[str]:
         if part is not None:
             sizes = np.abs(part.reshape(density.size, -1))
             escaping |= (sizes > 1e-6 * sizes.max(axis=0)).any(axis=1)
-    if not escaping.any() and not (density.traits.one_mode and not prior.bounded.any()):
-        escaping = _level_far_out(density, mode, np.flatnonzero(prior.mask(flat))[:200])
+    if not escaping.any():
+        # A log-concave density with a peak is integrable.
+        doubtful = prior.flat & ~prior.mask(density.traits.concave or ())
+        objective = make_objective(density, "posterior", mode.choice)
+        for j in np.flatnonzero(doubtful)[:_MOST_FOLLOWED].tolist():
+            sides = (1,) if prior.bounded[j] else (1, -1)
+            escaping[j] = any(_has_infinite_mass(objective, mode, j, side) for side in sides)
     return [name for name in flat if escaping[prior.slices[name]].any()]
 
 
-def _level_far_out(density: Density, mode: Mode, coordinates: np.ndarray) -> np.ndarray:
-    """A peak may stand on a plain of infinite extent, where the data has stopped caring."""
+def _slice(objective: Objective, x: np.ndarray, held: np.ndarray) -> tuple[Top, Frame, float]:
+    """The peak with the coordinates `held`, its curvature, and Laplace's estimate of its mass."""
+    pinned = np.eye(len(x))[:, held]
+    top = newton(objective, x, pinned, [], 1e-6, steps=30)
+    frame = whiten(objective, top.x, pinned)
+    across = np.linalg.qr(frame.basis, mode="r").diagonal()
+    return top, frame, top.value + float(np.log(np.abs(across)).sum())
+
+
+def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> bool:
+    """Follows the ridge out along one coordinate, and weighs ever wider slices across it. However
+    far below the peak they lie, their sum is infinite unless they get lighter.
+    """
     assert mode.basis is not None
-    objective = make_objective(density, "posterior", mode.choice)
-    found = np.zeros(density.size, dtype=bool)
-    spreads = np.sqrt((mode.basis**2).sum(axis=1))
-    for j in coordinates:
-        moves = (
-            np.array([[20.0, 25.0]])
-            if objective.bounded[j]
-            else spreads[j] * np.array([[1e5, 1e7], [-1e5, -1e7]])
-        )
-        if density.traits.one_mode and not objective.bounded[j]:
-            continue
-        points = np.tile(mode.x, (moves.size, 1))
-        points[:, j] += moves.ravel()
-        near, far = objective.values(points).reshape(-1, 2).T
-        # A plain far enough below the peak holds no mass that a computer could reach.
-        found[j] = ((far > near - 1e-3) & (far > mode.value - 30)).any()
-    return found
+    x, masses = mode.x.copy(), []
+    unit = max(float(np.linalg.norm(mode.basis[j])), abs(x[j]) / _GROWTH) or 1.0
+    for step in range(1, _SLICES + 1):
+        log_width = step * np.log(_GROWTH)
+        x[j] = mode.x[j] + side * (log_width if objective.bounded[j] else unit * _GROWTH**step)
+        top, _, mass = _slice(objective, x, np.array([j]))
+        if top.value == -np.inf:
+            break
+        x = top.x.copy()
+        masses.append(mass + log_width * (not objective.bounded[j]) if top.converged else np.nan)
+    # The farthest slices may be lost in rounding error.
+    known = np.array(masses[_SLICES // 2 - 2 :])
+    known = known[np.isfinite(known)]
+    return len(known) >= 3 and bool((np.diff(known[-3:]) > -_LEVEL).all())
 
 
 def heaviest_slice(density: Density, mode: Mode) -> Mode:
@@ -60,15 +78,12 @@ def heaviest_slice(density: Density, mode: Mode) -> Mode:
         return mode
     objective = make_objective(density, "posterior", mode.choice)
     logs = np.flatnonzero(mode.edge)
-    pinned = np.eye(density.size)[:, logs]
     x, slices = density.prior.centre(mode.choice) - 2 * mode.edge, []
     for _ in range(14):
-        top = newton(objective, x, pinned, [], 1e-6, steps=30)
-        frame = whiten(objective, top.x, pinned)
-        across = np.delete(frame.basis, logs, axis=0)
+        top, frame, mass = _slice(objective, x, logs)
         if top.converged and not frame.null.size:
-            found = Mode(top.x, top.value, mode.choice, frame.basis, rough=pinned)
-            slices.append((top.value + np.linalg.slogdet(across)[1], found))
+            rough = np.eye(density.size)[:, logs]
+            slices.append((mass, Mode(top.x, top.value, mode.choice, frame.basis, rough=rough)))
         x = top.x + mode.edge
     if len(slices) < 2 or slices[-1][0] > slices[-2][0] - 0.01:
         return mode

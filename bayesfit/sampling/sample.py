@@ -25,11 +25,15 @@ from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
 from bayesfit.sampling.target import Exact, Target
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
+from bayesfit.sampling.witnesses import Witnesses, gather
 
 _ROUNDS = 5
 _NUTS_ROUNDS = 3
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
 _SURE_LOG_SCALE = 0.1
+_WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
+_CHEAP_TO_WALK = 30  # microseconds for a point
+_MOST_UNVISITED = 0.03  # of the witnesses' weight, which is known only roughly
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
 
 
@@ -44,13 +48,18 @@ class Settings:
 
 @dataclass(frozen=True, eq=False)
 class Sample:
-    """`chains` is None if there is no posterior. `ess` and `r_hat` are NaN where not judged."""
+    """`chains` is None if there is no posterior. `ess` and `r_hat` are NaN where not judged.
+
+    `checked` says what shows that the chains miss no region: a `theorem`, a survey of the `whole`
+    prior, or a `partial` one; or it is empty.
+    """
 
     chains: Chains | None
     sampler: str
     findings: tuple[Finding, ...]
     ess: np.ndarray | None = None
     r_hat: np.ndarray | None = None
+    checked: str = ""
 
 
 def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
@@ -64,7 +73,8 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
         if improper := improper_parameters(density, best):
             return Sample(None, "none", (_improper(rows, improper),))
         target = Target(density, modes[0] if modes else best)
-        for sampler in _samplers(target, modes, settings, generator, progress):
+        witnesses = gather(found.populations, target.mode, generator)
+        for sampler in _samplers(target, modes, witnesses, settings, generator, progress):
             if isinstance(sampler, Nuts):
                 result = _repeat(rows, sampler, settings)
             else:
@@ -72,8 +82,13 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
             if not result.failing.any():
                 break
         result.judge_the_rest()
-        findings = (*_doubts(rows, result, settings), *_several_modes(rows, modes, result, sampler))
-    return Sample(result.chains, sampler.name, findings, result.ess, result.r_hat)
+        findings = list(_doubts(rows, result, settings))
+        if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
+            findings += _unvisited(rows, result.chains, witnesses)
+        findings += _several_modes(rows, modes, result, sampler)
+    checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
+    checked = "theorem" if found.has_one_peak else checked
+    return Sample(result.chains, sampler.name, tuple(findings), result.ess, result.r_hat, checked)
 
 
 def _massive(modes: Sequence[Mode]) -> list[Mode]:
@@ -91,6 +106,7 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
 def _samplers(
     target: Target,
     modes: list[Mode],
+    witnesses: Witnesses | None,
     settings: Settings,
     generator: np.random.Generator,
     progress: Progress,
@@ -113,7 +129,7 @@ def _samplers(
         is_tame = _is_tame(target, modes)
         if is_tame and _has_dear_effects(target, modes[0]):
             yield from rotation("centred", most_kicks=5)
-        metropolis = Metropolis(target, modes, generator, progress)
+        metropolis = Metropolis(target, modes, witnesses, generator, progress)
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
         break_even = 0.7 * target.cost / (80 + 2 * target.cost)
         is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
@@ -127,19 +143,18 @@ def _samplers(
         if few and target.is_exact and density.traits.cornered:
             yield Walk(metropolis)
             return
-        # With effects integrated out, a gradient costs as much as a hundred batched values.
-        if few and target.is_exact and density.effects and density.size <= 6 and target.cost < 30:
+        if target.is_exact and density.size <= _WALKED and target.cost < _CHEAP_TO_WALK:
             yield Walk(metropolis)
         if is_wide and not rotates_first:
             yield from rotation("integrated", most_kicks=12)
-    yield Nuts(target, modes or [target.mode], generator, progress)
+    yield Nuts(target, modes or [target.mode], witnesses, generator, progress)
 
 
 def _is_tame(target: Target, modes: list[Mode]) -> bool:
     """A regression with fixed priors has no funnel, which only NUTS would notice."""
     density = target.density
     return (
-        density.traits.one_mode
+        density.traits.regression
         and not (density.traits.cornered or density.tangled)
         and not any(parameter.law.unknowns for parameter in density.prior.continuous)
         and len(target.choices) == len(modes) == 1
@@ -199,13 +214,17 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
     return result
 
 
-def _improper(rows: Rows, parameters: list[str]) -> Finding:
-    names = tuple(
+def _rows_of(rows: Rows, parameters: list[str]) -> tuple[str, ...]:
+    return tuple(
         row
         for q in rows.quantities
         if q.kind != "named" and q.value.unknowns & set(parameters)
         for row in q.rows
     )
+
+
+def _improper(rows: Rows, parameters: list[str]) -> Finding:
+    names = _rows_of(rows, parameters)
     return Finding(
         "not_converged",
         "posterior",
@@ -240,6 +259,22 @@ def _doubts(rows: Rows, result: Judged, settings: Settings) -> Iterator[Finding]
             rows.named(rows.kinds == "parameter"),
             f"NUTS diverged in {result.divergences:,} draws even with small steps, so the "
             "posterior may miss a narrow region. Tighten the priors; the pairs plot shows where.",
+        )
+
+
+def _unvisited(rows: Rows, chains: Chains, witnesses: Witnesses | None) -> Iterator[Finding]:
+    if witnesses is None or not witnesses.is_whole:
+        return
+    prior = rows.density.prior
+    far = witnesses.beyond(chains.flat()[0]) > _MOST_UNVISITED
+    if names := _rows_of(rows, [name for name, place in prior.slices.items() if far[place].any()]):
+        yield Finding(
+            "not_converged",
+            "posterior",
+            names,
+            f"A search of the prior found values of {listing(names)} that fit the data, but the "
+            "chains never went there, so do not trust the posterior. Rule those values out with "
+            "narrower priors, or simplify the model.",
         )
 
 

@@ -1,16 +1,13 @@
 """The posterior of the continuous parameters, with choices summed and Normal effects integrated."""
 
-from functools import cached_property
-
 import numpy as np
 from scipy import special
 
 from bayesfit.backend.threads import in_batches
 from bayesfit.compiler.density import Density
 from bayesfit.inference.conditional import Conditionals
-from bayesfit.inference.effects import effects_of
+from bayesfit.inference.landscape import Landscape
 from bayesfit.inference.mode import Mode
-from bayesfit.inference.objective import Objective
 from bayesfit.sampling.chains import CHAINS, Chains
 
 
@@ -22,34 +19,21 @@ class Target:
     def __init__(self, density: Density, mode: Mode) -> None:
         self.density, self.mode = density, mode
         self.choices = range(len(density.prior.combinations))
-        self.is_exact = not density.effects or density.traits.gaussian_effects
-        each = (
-            5 * density.cost + effects_of(density).layout.cost if density.effects else density.cost
-        )
-        self.cost = (each + 0.3) * len(self.choices)
+        self.landscape = Landscape(density, mode.inside, mode.choice)
+        self.is_exact, self.cost = self.landscape.is_exact, self.landscape.cost * len(self.choices)
 
     def coefficients(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray]:
         return self.density.prior.forward(x, choice, "posterior")
 
-    @cached_property
+    @property
     def conditionals(self) -> Conditionals:
-        return Conditionals(self.density, self.coefficients(self.mode.inside, self.mode.choice)[1])
-
-    def _given(self, points: np.ndarray, choice: int) -> np.ndarray:
-        if not self.density.effects:
-            return Objective(self.density, "posterior", choice).values(points)
-        conditionals = self.conditionals
-
-        def batch(x: np.ndarray) -> np.ndarray:
-            rest, c = self.coefficients(x, choice)
-            return rest + conditionals.log_marginals(c)
-
-        values = in_batches(batch, points, self.cost / len(self.choices), 1000)
-        return np.where(values < np.inf, values, -np.inf)
+        return self.landscape.conditionals
 
     def by_choice(self, points: np.ndarray) -> np.ndarray:
         """The log density of each point (rows) with each combination (columns)."""
-        return np.column_stack([self._given(points, choice) for choice in self.choices])
+        return np.column_stack(
+            [self.landscape.values(points, "posterior", k) for k in self.choices]
+        )
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_choice(points), axis=1)

@@ -1,18 +1,22 @@
 """Random-walk Metropolis, for a few parameters where gradients mislead or are dear.
 
-They mislead NUTS in a likelihood with steps or walls. Many walkers move at once, since a batch
-costs little more than one point, and each reported chain is several walkers' paths in a row.
+They mislead NUTS in a likelihood with steps or walls, and cannot carry it between peaks. Many
+walkers move at once, since a batch costs little more than one point, and each reported chain is
+several walkers' paths in a row. Steps are differences between points of the warm-up, as in the
+survey, and some are jumps to the independence sampler's proposals.
 """
 
 import numpy as np
-from scipy import special
 
+from bayesfit.inference.tempering import differences
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.metropolis import Metropolis
 
 MOST_PARAMETERS = 15
 _WALKERS = 16 * CHAINS
-_FEWEST_STAGES, _MOST_STAGES = 3, 30  # of warm-up, each of which reshapes the steps
+_STAGES = 6  # of warm-up, each of which takes its steps from the points of the one before
+_REMEMBERED = 32  # points of each walker
+_JUMP_EVERY = 4  # steps
 
 
 class Walk:
@@ -20,41 +24,29 @@ class Walk:
 
     def __init__(self, guide: Metropolis) -> None:
         self.guide, self.generator = guide, guide.generator
-        trial = guide.trial
-        size = guide.size
-        self.u, self.root = np.zeros((_WALKERS, size)), np.eye(size)
-        if trial.efficiency > 0:
-            shares = special.softmax(trial.log_weights / 2)
-            self.u = trial.u[self.generator.choice(len(trial.u), _WALKERS, p=shares)]
+        self.u = guide.starts(_WALKERS)
         self.values = guide.log_density(self.u)
-        self.shortest = -5.0  # at first, since the mode may be the tip of a narrow wedge
-        for stage in range(_MOST_STAGES):
-            paths = self._walk(40, 5)[0][:, 20:]
-            # Walkers caught in a corner start again from where the liveliest are.
-            order = np.argsort(np.diff(paths, axis=1).any(axis=2).sum(axis=1), kind="stable")
-            stuck, lively = order[: _WALKERS // 4], order[-_WALKERS // 4 :]
-            self.u[stuck], self.values[stuck] = self.u[lively], self.values[lively]
-            seen = paths[order[_WALKERS // 4 :]].reshape(-1, size)
-            root = np.linalg.cholesky(np.atleast_2d(np.cov(seen.T)) + 1e-12 * np.eye(size))
-            growth = np.linalg.norm(np.linalg.solve(self.root, root), 2)
-            self.root, self.shortest = root, min(self.shortest + 2, -0.9)
-            if stage >= _FEWEST_STAGES and growth < 1.15 and np.diag(root).min() > 1e-5:
-                break
-        self._walk(1, 200)  # to forget the copying
+        # Of many lengths at first, since a walker may stand in the tip of a narrow wedge.
+        shape = (_WALKERS, _REMEMBERED, guide.size)
+        lengths = 10 ** np.linspace(-5, 0, _REMEMBERED)[:, None]
+        remembered = self.u[:, None] + lengths * self.generator.standard_normal(shape)
+        for _ in range(_STAGES):
+            self.archive = remembered.reshape(-1, guide.size)
+            remembered = self._walk(_REMEMBERED, 2 + guide.size)[0]
 
     def _walk(self, draws: int, thinning: int) -> tuple[np.ndarray, np.ndarray]:
-        guide, generator, size = self.guide, self.generator, self.u.shape[1]
-        path, heights = np.empty((_WALKERS, draws, size)), np.empty((_WALKERS, draws))
+        guide, generator, proposal = self.guide, self.generator, self.guide.trial.proposal
+        path, heights = np.empty((_WALKERS, draws, guide.size)), np.empty((_WALKERS, draws))
+        homes = np.arange(_WALKERS) * _REMEMBERED + _REMEMBERED // 2
         for step in range(draws * thinning):
             guide.progress.update("Sampling", step, draws * thinning)
-            # Steps of many lengths suit both the narrow and wide parts.
-            lengths = (
-                10 ** generator.uniform(self.shortest, 0.4, (_WALKERS, 1)) * 2.4 / np.sqrt(size)
-            )
-            moves = lengths * generator.standard_normal(self.u.shape) @ self.root.T
-            tried = self.u + moves
+            if step % _JUMP_EVERY:
+                tried, bias = self.u + differences(self.archive, homes, generator), 0.0
+            else:
+                tried = proposal.draw(_WALKERS, generator)
+                bias = np.subtract(*np.split(proposal.log_density(np.vstack([tried, self.u])), 2))
             values = guide.log_density(tried)
-            accepted = values - self.values > -generator.standard_exponential(_WALKERS)
+            accepted = values - self.values - bias > -generator.standard_exponential(_WALKERS)
             self.u[accepted], self.values[accepted] = tried[accepted], values[accepted]
             path[:, step // thinning], heights[:, step // thinning] = self.u, self.values
         return path, heights
