@@ -3,13 +3,17 @@
 docs/priors.md gives the rules and the reasons.
 """
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
 from scipy import sparse
+from scipy.linalg import solve_triangular
 
 from bayesfit.binding.design import Design
+from bayesfit.binding.laws import written_arguments
 from bayesfit.binding.units import Units
+from bayesfit.language.syntax import Call, Node
 
 # Prior standard deviations, in units of the predictor's spread.
 _SLOPE = {"identity": 5.0, "logit": 2.5, "log": 2.5}
@@ -17,6 +21,9 @@ _INTERCEPT = {"identity": 5.0, "logit": 5.0, "log": 3.5}
 _GROUP = {"identity": 2.5, "logit": 2.5, "log": 1.5}
 _LARGEST_LOG_SD = 6.0
 _INFLATED_VARIANCE = 5.0
+_SDS_IN_A_RANGE = 6.0
+_NOTHING_LEFT = 1e-13  # of a column's variance: the rest is rounding error
+_MOST_ORTHOGONAL = 1_000  # columns, since their matrix is dense
 ONE_LINE_FROM = 13  # a term with this many columns shares one prior
 
 
@@ -36,20 +43,38 @@ def short(number: float, scale: float = 0.0) -> str:
     return f"{number:.{min(6 + extra, 17)}g}"
 
 
+def _ends(design: Design) -> tuple[np.ndarray, np.ndarray]:
+    ends = design.matrix.min(0), design.matrix.max(0)
+    return (ends[0].toarray(), ends[1].toarray()) if sparse.issparse(design.matrix) else ends
+
+
 def _spreads(design: Design, link: str) -> np.ndarray:
     """How much each column varies. Under a link, rare and extreme values count for more."""
-    squares, lowest, highest = design.variances, design.matrix.min(0), design.matrix.max(0)
-    if sparse.issparse(design.matrix):
-        lowest, highest = lowest.toarray(), highest.toarray()
-    spreads = np.sqrt(squares)
+    (lowest, highest), spreads = _ends(design), np.sqrt(design.variances)
     if link != "identity":
-        spreads = np.maximum(spreads, (highest - lowest) / 6)
-        indicator = (lowest == 0) & np.isclose(
-            squares + design.means**2 * design.centred, design.means * highest, atol=0
-        )
-        spreads = np.where(indicator, highest / 2, spreads)
+        spreads = np.maximum(spreads, (highest - lowest) / _SDS_IN_A_RANGE)
+        spreads = np.where(_has_two_values(design), (highest - lowest) / 2, spreads)
     constant = highest == lowest
     return np.where(constant, np.where(highest == 0, 1.0, np.abs(highest)), spreads)
+
+
+def _has_two_values(design: Design) -> np.ndarray:
+    """Only then is a variance as great as the range allows. Without a level, one value must be 0."""
+    (lowest, highest), means = _ends(design), design.means
+    variances = design.variances - means**2 * (not design.centred)
+    greatest = (means - lowest) * (highest - means)
+    return np.isclose(variances, greatest, atol=0) & (design.centred | (lowest == 0))
+
+
+def _orthogonal_spreads(design: Design, marked: list[int], link: str) -> np.ndarray:
+    """`_spreads` of what is left of those columns once they are uncorrelated."""
+    covariance = design.covariance(marked)
+    transform, shares = _sweep(covariance)
+    spreads, sds = _spreads(design, link)[marked] * shares, np.sqrt(np.diag(covariance)) * shares
+    if link == "identity":
+        return spreads
+    left = np.maximum(sds, design.ranges(marked, transform) / _SDS_IN_A_RANGE)
+    return np.where(_has_two_values(design)[marked] | (left == 0), spreads, left)
 
 
 def _sweep(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -57,14 +82,22 @@ def _sweep(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     column's standard deviation that it leaves. A column with nothing left keeps a share of 1.
     """
     count = len(covariance)
-    rest, transform, shares = covariance.copy(), np.eye(count), np.ones(count)
-    for j in range(count):
-        if rest[j, j] > 1e-13 * covariance[j, j] > 0:
-            shares[j] = np.sqrt(rest[j, j] / covariance[j, j])
-            slopes = rest[j, j + 1 :] / rest[j, j]
-            transform[:, j + 1 :] -= np.outer(transform[:, j], slopes)
-            rest[j + 1 :, j + 1 :] -= np.outer(rest[j + 1 :, j], slopes)
-    return transform, shares
+    rows, shares, left = np.eye(count), np.ones(count), np.zeros(count)
+    for j in range(count):  # covariance = rows.T @ diag(left) @ rows
+        rest = covariance[j, j:] - (rows[:j, j] * left[:j]) @ rows[:j, j:]
+        if rest[0] > _NOTHING_LEFT * covariance[j, j] > 0:
+            left[j], rows[j, j:] = rest[0], rest / rest[0]
+            shares[j] = np.sqrt(rest[0] / covariance[j, j])
+    return solve_triangular(rows, np.eye(count)), shares
+
+
+def marked_columns(priors: Sequence[Node | None]) -> list[int]:
+    return [j for j, p in enumerate(priors) if isinstance(p, Call) and p.function == "Orthogonal"]
+
+
+def unmarked(prior: Node | None) -> Node:
+    assert isinstance(prior, Call)
+    return written_arguments(prior)["dist"] if prior.function == "Orthogonal" else prior
 
 
 def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:
@@ -80,17 +113,20 @@ def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:
     return sparse.csr_array(transform)
 
 
-def _correlated(design: Design, candidates: list[int]) -> tuple[list[int], np.ndarray]:
-    """The columns that the others nearly determine, and what `_sweep` leaves of each."""
+def _entangled(design: Design, narrow: list[int], linked: list[int]) -> list[int]:
+    """The `linked` columns, and the `narrow` ones that the others nearly determine."""
     count = len(design.shares) if design.weights is None else design.weights.sum()
-    if not 1 < len(candidates) <= min(1000, count - 2):
-        return [], np.ones(0)
+    most = min(_MOST_ORTHOGONAL, count - 2)
+    linked = linked if len(linked) <= most else []
+    candidates = sorted({*narrow, *linked})
+    if not 1 < len(candidates) <= most:
+        return linked if len(linked) > 1 else []
     covariance = design.covariance(candidates)
     sds = np.sqrt(np.diag(covariance))
     sds = np.where(sds > 1e-12 * np.abs(design.means[candidates]), sds, np.inf)
     ridged = covariance / np.outer(sds, sds) + np.diag(1e-9 + np.isinf(sds))
     chosen = np.flatnonzero(np.diag(np.linalg.inv(ridged)) > _INFLATED_VARIANCE)
-    return [candidates[i] for i in chosen], _sweep(covariance[np.ix_(chosen, chosen)])[1]
+    return sorted({*linked, *(candidates[i] for i in chosen)})
 
 
 def _level_setters(design: Design) -> list[int]:
@@ -118,14 +154,17 @@ def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> Defau
         scales[slopes] = (_SLOPE[units.link] * spread / _spreads(design, units.link))[slopes]
     terms = np.array(design.terms)
     wide = {term for term in set(design.terms) if (terms == term).sum() >= ONE_LINE_FROM}
-    for term in wide:
-        scales[(terms == term) & (scales > 0)] = scales[terms == term].max()
     # `Orthogonal` centres only where the formula itself does, which indicators do not.
-    narrow = [j for j in slopes if design.terms[j] not in wide]
     by_indicators = bool(setters) and design.terms[setters[0]] != "Intercept"
     basis = replace(design, centred=False) if by_indicators else design
-    marked, shares = _correlated(basis, narrow)
-    scales[marked] /= shares
+    narrow = [j for j in slopes if design.terms[j] not in wide]
+    linked = [j for j in slopes if design.terms[j] in design.linked and not by_indicators]
+    if marked := _entangled(basis, narrow, linked):
+        scales[marked] = (
+            _SLOPE[units.link] * spread / _orthogonal_spreads(basis, marked, units.link)
+        )
+    for term in wide:
+        scales[(terms == term) & (scales > 0)] = scales[terms == term].max()
     roots = orthogonalizer(basis, marked) @ sparse.diags_array(scales)
     if units.link == "log" and slopes:
         shrink = min(1.0, _LARGEST_LOG_SD / _largest_sd(design, roots))

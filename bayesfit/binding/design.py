@@ -1,7 +1,8 @@
 """Design matrices, by formulaic, from factors that our own evaluator has computed."""
 
+from collections import defaultdict
 from collections.abc import Callable, Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
 from typing import Any
@@ -28,7 +29,11 @@ _CONTRASTS = {"treatment": "base", "sum": "", "helmert": "", "poly": "", "diff":
 
 @dataclass(frozen=True, eq=False)
 class Design:
-    """A matrix, dense or sparse, with each column's name and the term that it belongs to."""
+    """A matrix, dense or sparse, with each column's name and the term that it belongs to.
+
+    `numeric` are the terms with a factor of numbers. `linked` are those that a shift of some
+    column's origin would mix with another, as it does `t` with `I(t**2)`, and `g` with `g:t`.
+    """
 
     matrix: Any = field(repr=False)
     names: tuple[str, ...]
@@ -36,17 +41,24 @@ class Design:
     columns: tuple[str, ...]
     weights: np.ndarray | None
     centred: bool  # something sets the level: an intercept, or the caller's cutpoints
+    numeric: frozenset[str]
+    linked: frozenset[str]
 
     @property
     def value(self) -> Known:
         return known(self.matrix, rows=True, columns=self.columns)
 
+    @property
+    def dense(self) -> np.ndarray:
+        return self.matrix.toarray() if sparse.issparse(self.matrix) else self.matrix
+
     def select(self, positions: list[int]) -> "Design":
         if len(positions) == len(self.names):
             return self
         names, terms = ([each[i] for i in positions] for each in (self.names, self.terms))
-        matrix = self.matrix[:, positions]
-        return Design(matrix, tuple(names), tuple(terms), self.columns, self.weights, self.centred)
+        return replace(
+            self, matrix=self.matrix[:, positions], names=tuple(names), terms=tuple(terms)
+        )
 
     def dense_column(self, position: int) -> Known:
         picked = self.matrix[:, [position]]
@@ -63,7 +75,7 @@ class Design:
     def means(self) -> np.ndarray:
         return self.matrix.T @ self.shares
 
-    def _blocks(self, positions: Any) -> Iterator[np.ndarray]:
+    def _blocks(self, positions: Any, weighted: bool = True) -> Iterator[np.ndarray]:
         """Dense blocks of rows of those columns, centred if the design is, times root shares."""
         matrix = self.matrix[:, positions] if sparse.issparse(self.matrix) else self.matrix
         centre = self.means[positions] * self.centred
@@ -71,8 +83,17 @@ class Design:
         for start in range(0, matrix.shape[0], step):
             block = matrix[start : start + step]
             block = (block.toarray() if sparse.issparse(block) else block[:, positions]) - centre
-            block *= np.sqrt(self.shares[start : start + step, None])
+            if weighted:
+                block *= np.sqrt(self.shares[start : start + step, None])
             yield block
+
+    def ranges(self, positions: list[int], transform: np.ndarray) -> np.ndarray:
+        """Of the columns that `transform` makes of those."""
+        parts = (block @ transform for block in self._blocks(positions, weighted=False))
+        lowest, highest = zip(
+            *((part.min(axis=0), part.max(axis=0)) for part in parts), strict=True
+        )
+        return np.max(highest, axis=0) - np.min(lowest, axis=0)
 
     def _products(self, positions: Any) -> np.ndarray:
         return sum((block.T @ block for block in self._blocks(positions)), np.zeros(()))
@@ -162,7 +183,13 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
         )
     columns = tuple(dict.fromkeys(name for f in factors.values() for name in f.columns))
     weights = scope.rows.weights_for(columns or scope.rows.weights, length)
-    return Design(matrix, names, tuple(owners), columns, weights, centred=() in terms)
+    numeric = frozenset(term_name(t) for t in terms if not all(factors[f.name].labels for f in t))
+    readers = defaultdict(set)
+    for term in terms:
+        for name in (name for factor in term for name in factors[factor.name].columns):
+            readers[name].add(term_name(term))
+    linked = frozenset().union(*(r for r in readers.values() if len(r) > 1 and r & numeric))
+    return Design(matrix, names, tuple(owners), columns, weights, () in terms, numeric, linked)
 
 
 def _copy_columns(frame: pd.DataFrame, target: np.ndarray) -> None:

@@ -11,7 +11,8 @@ from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound, Parameter
 from bayesfit.binding.design import build_design
 from bayesfit.binding.expressions import Scope
-from bayesfit.binding.linear import fixed_design, group_terms, grouping
+from bayesfit.binding.groups import group_terms, grouping
+from bayesfit.binding.linear import fixed_design, fixed_terms
 from bayesfit.binding.parameters import Axes
 from bayesfit.binding.rows import Rows
 from bayesfit.binding.uses import factor_names
@@ -229,21 +230,20 @@ class NewBinder(Binder):
         name, linear = statement.name, as_linear(statement)
         assert linear is not None
         design = fixed_design(self, linear, self.length, statement)
-        place = {f"{name}[{n}]" if linear.prefix else n: j for j, n in enumerate(design.names)}
+        recentring, parts = self.learned[name, "parts"]
         terms: list[Value] = [self.data(node) for node in linear.formula.offsets]
-        for quantity in self.fitted.quantities[name]:
-            if quantity.names:
-                columns = design.select([place[row] for row in quantity.names])
-                terms.append(apply("@", columns.value, quantity.value))
+        terms += fixed_terms(recentring.applied(self, design), parts)
         for group in linear.formula.groups:
             terms += self._group(statement, group)
         total = apply("+", known(0.0), *terms)
         return total if total.rows else apply("+", total, known(np.zeros(self.length), rows=True))
 
     def _group(self, statement: Statement, group: GroupTerm) -> list[Value]:
-        axis, effects = self.learned[statement.name, group]
+        axis, basis, effects = self.learned[statement.name, group]
         own, codes = grouping(self, group, self.length)
-        design = build_design(self, group.terms, self.length, statement.right.span)
+        design = basis.applied(
+            self, build_design(self, group.terms, self.length, statement.right.span)
+        )
         own_codes = codes.array.astype(int)
         places = _positions_among(axis.labels, own.labels)[own_codes]
         seen = replace(codes, array=np.maximum(places, 0.0))

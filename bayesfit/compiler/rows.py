@@ -20,10 +20,17 @@ class Rows:
             row for p in density.prior.continuous if p.law.name not in _COUPLED for row in p.rows
         }
         # Whether the row is a monotone function of one linear combination of the coordinates.
+        self._owners = [quantity for quantity in quantities for _ in quantity.rows]
+        prior = density.prior
+        linear = {q for q in quantities if q.names and not prior.bounded[prior.mask(q.value.unknowns)].any()}
         self.is_coordinate = np.array(
-            [bool(q.names) or row in plain for q in quantities for row in q.rows]
+            [q in linear or row in plain for q, row in zip(self._owners, self.names, strict=True)]
         )
         self._evaluator = Evaluator([quantity.value for quantity in quantities])
+
+    def coordinates_of(self, row: int) -> np.ndarray:
+        """Which coordinates the row may depend on."""
+        return self.density.prior.mask(self._owners[row].value.unknowns)
 
     def arrays(
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None

@@ -98,7 +98,7 @@ def intervals(
     if profiled.any() and _work(objective, profiled) * dearer < 3 * _WITH_FEW_ROWS:
         profiler = Profiler(smooth_near(objective, mode), rows, mode, reading)
         for row in np.flatnonzero(profiled).tolist():
-            ends[:, row] = [profiler.end(row, side, reach.roots[row]) for side in (-1, 1)]
+            ends[:, row] = profiler.ends(row, reach.roots[row])
         method += "; profile at a limit" if "profile" not in method else ""
     if density.prior.discrete:
         method = method if density.size else "the candidates that a likelihood-ratio test keeps"

@@ -16,6 +16,8 @@ from bayesfit.inference.effects import Conditional, carriers, effects_of
 from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective
 
 _HESSIAN_STEP = 5e-4
+_STEEP = 1e4  # a curvature at which that step is a twentieth of a standard error
+_REMEASUREMENTS = 2
 _THIRD_DERIVATIVE_STEP = 1e-3
 
 
@@ -133,7 +135,14 @@ class Marginal(Objective):
         live = eigenvalues > NO_CURVATURE
         axes = known.axes @ vectors / np.sqrt(np.where(live, np.maximum(eigenvalues, 1e-5), 1.0))
         centre, matrix = self.gradient(x)[1], np.zeros((self.size, self.size))
-        for i in np.flatnonzero(live):
-            change = self.gradient(x + _HESSIAN_STEP * axes[:, i])[1] - centre
-            matrix[i] = -(change @ axes) * live / _HESSIAN_STEP
-        return replace(known, axes=axes, matrix=(matrix + matrix.T) / 2)
+        for remeasured in range(_REMEASUREMENTS + 1):
+            for i in np.flatnonzero(live):
+                change = self.gradient(x + _HESSIAN_STEP * axes[:, i])[1] - centre
+                matrix[i] = -(change @ axes) * live / _HESSIAN_STEP
+            matrix = (matrix + matrix.T) / 2
+            if remeasured == _REMEASUREMENTS or not np.abs(matrix).max() > _STEEP:
+                break
+            # The steps crossed a narrow ridge, as the scales of nearly equal effects make.
+            eigenvalues, vectors = np.linalg.eigh(matrix[np.ix_(live, live)])
+            axes[:, live] = axes[:, live] @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), 1))
+        return replace(known, axes=axes, matrix=matrix)

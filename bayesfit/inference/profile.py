@@ -9,11 +9,13 @@ from scipy.linalg import null_space
 
 from bayesfit.compiler.rows import Rows
 from bayesfit.inference.climb import bfgs, newton
+from bayesfit.inference.extremes import Region
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.reading import Reading, limit_of
 
 _OPEN_LOG_MOVE = 25.0
+_MOST_AXES = 30
 
 
 @dataclass
@@ -155,31 +157,66 @@ class Profiler:
             mode.runaway is not None,
         )
 
-    def end(self, row: int, side: int, root: float) -> float:
-        """The row's value, below (-1) or above (1), where twice the fall is `root` squared."""
+    def ends(self, row: int, root: float) -> tuple[float, float]:
+        """The row's least and greatest values where twice the fall is at most `root` squared."""
         estimate = float(self.reading.estimates[row])
+        (lower, below), (upper, above) = (self._walked(row, side, root) for side in (-1, 1))
+        if not self.rows.is_coordinate[row] and not self._is_on_a_slanted_wall:
+            seen = [point for point in (below, above) if np.isfinite(point).all()]
+            least, greatest = self._extremes(row, root, seen)
+            lower, upper = np.fmin(lower, least), np.fmax(upper, greatest)
+        return float(np.minimum(lower, estimate)), float(np.maximum(upper, estimate))
+
+    def _walked(self, row: int, side: int, root: float) -> tuple[float, np.ndarray]:
+        """The row's value and the point, where a walk along the row's slope leaves the region."""
+        estimate, inside = float(self.reading.estimates[row]), self.mode.inside
         if self.reading.heading[row] == side:
-            return estimate
+            return estimate, inside
         if self._is_on_a_slanted_wall:
-            return np.nan
-        slope, point = self.slopes[row], None
-        for _ in range(4):
-            if (walk := self._walk(slope, side)) is None:
-                return estimate if point is None else float(self._value(row, point))
-            point = walk.find(root, root)
-            if point is None:
-                far = self.mode.inside + np.outer([1, 2, 3], walk.x - self.mode.inside)
-                values = self._value(row, far)
-                return float(limit_of(values[:, None])[0] if np.ptp(values) else values[0])
-            # A row that is no function of one linear combination turns as it goes: follow it.
-            if self.rows.is_coordinate[row]:
-                break
-            slope = self.rows.slopes(point, self.basis, self.mode.choice)[row]
-            if not 1e-6 < 1 - side * slope @ walk.ahead / np.linalg.norm(slope) < 1:
-                break
-        assert point is not None
-        value = float(self._value(row, point))
-        return float((np.maximum if side > 0 else np.minimum)(value, estimate))
+            return np.nan, inside
+        if (walk := self._walk(self.slopes[row], side)) is None:
+            return estimate, inside
+        if (point := walk.find(root, root)) is not None:
+            return float(self._value(row, point)), point
+        values = self._value(row, inside + np.outer([1, 2, 3], walk.x - inside))
+        is_leaving = side * (values[1] - values[0]) > 1e-9 * abs(values[0])
+        return float(limit_of(values[:, None])[0] if is_leaving else values[0]), walk.x
+
+    def _extremes(self, row: int, root: float, seen: list[np.ndarray]) -> list[float]:
+        """For a row that is no function of one linear combination, and so turns as it goes."""
+        mode, basis = self.mode, self.basis
+
+        def room(u: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.objective.gradient(mode.inside + basis @ u)
+            return root**2 - 2 * (mode.value - value), 2 * gradient @ basis
+
+        def slope(u: np.ndarray) -> np.ndarray:
+            return self.rows.slopes(mode.inside + basis @ u, basis, mode.choice)[row]
+
+        region = Region(
+            room,
+            lambda u: self._value(row, mode.inside + u @ basis.T),
+            slope,
+            float(np.linalg.norm(self.slopes[row])) or 1.0,
+        )
+        centre = np.zeros(basis.shape[1])
+        walked = np.linalg.lstsq(basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None])[0].T
+        # Where each of the row's parameters would be at its own end, if the objective were quadratic.
+        axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
+        axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
+        tried = np.vstack([walked, axes, -axes])
+        found = [centre]
+        for side in (-1, 1):
+            if self.reading.heading[row] != side:
+                best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]
+                found.append(region.farthest(best, side))
+        inside = np.array([u for u in found if region.holds(u)] or [centre])
+        # A search that ended beside a pole has it just ahead.
+        lines = np.vstack([tried, 1.5 * inside])
+        return [
+            side * np.inf if region.has_pole(centre, lines, side) else side * np.max(side * region.values(inside))
+            for side in (-1, 1)
+        ]
 
     def curve(self, row: int, root: float, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The row's values and the objective, out to about `root` on each side."""
