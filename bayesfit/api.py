@@ -211,7 +211,7 @@ class Model:
         settings = Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
         wanted, level = _methods(methods), check_level(level)
         problem = Problem(self.bind(data), level)
-        answers, findings = solve(
+        problem, answers, findings = solve(
             problem, wanted, dict(self.start) | as_mapping("start", start), settings
         )
         return Fit(self.expanded(problem.bound), problem, answers, findings, seed)

@@ -25,7 +25,7 @@ from bayesfit.sampling.progress import Progress
 
 _NUMBERS = (
     *(method + part for method in ("mle", "map") for part in ("", "_se", "_lower", "_upper")),
-    *(f"posterior_{part}" for part in ("mean", "sd", "lower", "upper")),
+    *(f"posterior_{part}" for part in ("mean", "sd", "lower", "upper", "median")),
 )
 _COLUMNS = ("parameter", *_NUMBERS, "rows", "findings", "error")
 # Enough chunks to keep many workers busy, each short enough that Ctrl-C is soon obeyed.

@@ -7,9 +7,11 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesfit.backend.threads import serial_scipy
+from bayesfit.binding.binder import turned
 from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.compiler.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
+from bayesfit.inference.angles import find_turns
 from bayesfit.inference.conflict import prior_conflicts
 from bayesfit.inference.estimate import Estimate, estimate, no_estimate
 from bayesfit.inference.findings import METHOD_NAMES, Finding
@@ -28,7 +30,10 @@ _NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError, RuntimeError, Mem
 @serial_scipy()
 def solve(
     problem: Problem, methods: Sequence[str], start: Mapping[str, Any], settings: Settings
-) -> tuple[Answers, tuple[Finding, ...]]:
+) -> tuple[Problem, Answers, tuple[Finding, ...]]:
+    """The answers, and the problem that they belong to, in which any angles have been turned."""
+    if turns := find_turns(problem.density, _located(problem, start)):
+        problem = replace(problem, bound=turned(problem.bound, turns))
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
@@ -44,25 +49,22 @@ def solve(
         findings += drawn.findings
     if "mle" in points:
         findings += prior_conflicts(problem.density, points["mle"], problem.level)
-    return answers, tuple(findings)
+    return problem, answers, tuple(findings)
+
+
+def _located(problem: Problem, start: Mapping[str, Any]) -> Start:
+    quantities = problem.effect_rows.quantities if start else ()
+    effects = {name for quantity in quantities for name in (quantity.name, *quantity.rows)}
+    given = {name: value for name, value in start.items() if name not in effects}
+    return Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
 
 
 class _Solver:
     def __init__(self, problem: Problem, start: Mapping[str, Any]) -> None:
         self.problem, self.density = problem, problem.density
-        effects = (
-            {name for q in problem.effect_rows.quantities for name in (q.name, *q.rows)}
-            if start
-            else set()
-        )
-        given = {name: value for name, value in start.items() if name not in effects}
-        self.start = Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
+        self.start = _located(problem, start)
         self.searcher = Searcher(self.density, self.start)
         self.estimates: dict[Target, Estimate] = {}
-        self.priors_are_flat = all(
-            p.law.name in ("Flat", "HalfFlat", "Uniform") and not p.law.unknowns
-            for p in self.density.prior.parameters
-        )
 
     def search(self, target: Target) -> Search:
         found = self.searcher.search(target)
@@ -86,7 +88,9 @@ class _Solver:
         rows = self.problem.rows
         if self.density.tangled:
             return no_estimate(rows, self._no_marginal(method))
-        target: Target = "map" if method == "map" and not self.priors_are_flat else "mle"
+        target: Target = (
+            "map" if method == "map" and not self.density.prior.has_only_flat else "mle"
+        )
         if target not in self.estimates:
             self.estimates[target] = self._guarded(
                 method,

@@ -66,7 +66,7 @@ def test_the_table_holds_the_three_answers_and_their_facts(coin):
     assert "p 0.300 ± 0.046 0.304 ± 0.046 0.3" in text
     assert f"95% intervals. MLE: {coin.mle.interval_method}" in text
     assert "log-likelihood -2.44, AIC 6.89" in text
-    assert f"The chains can be trusted ({coin.posterior.sampler}" in text
+    assert f"The chains agree ({coin.posterior.sampler}" in text
 
 
 def test_the_priors_pull_is_counted_in_standard_errors():

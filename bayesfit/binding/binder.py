@@ -1,6 +1,6 @@
 """Joins a spec to its data."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Mapping
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -33,22 +33,38 @@ from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Node, Statement
 
+Turns = Mapping[str, np.ndarray]
 
-def bind(spec: Spec, table: Table, weights: str | None = None) -> Bound:
+
+def bind(spec: Spec, table: Table, weights: str | None = None, turns: Turns | None = None) -> Bound:
     lines = [reachable(spec, s, table) for s in spec.statements if is_observed(spec, s, table)]
     used = {name for line in lines for name in line}
     rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
-    return Binder(spec, select_rows(table, columns, factor_names(spec), weights)).bind()
+    return Binder(
+        spec, select_rows(table, columns, factor_names(spec), weights), turns=turns
+    ).bind()
+
+
+def turned(bound: Bound, turns: Turns) -> Bound:
+    """The same model, with the supports of those angles moved round by that much."""
+    binder = bound.scope
+    assert isinstance(binder, Binder)
+    return Binder(binder.spec, binder.rows, binder.defaults, turns=turns).bind()
 
 
 class Binder(Scope):
     def __init__(
-        self, spec: Spec, rows: Rows, defaults: Collection[str] = (), training: Scope | None = None
+        self,
+        spec: Spec,
+        rows: Rows,
+        defaults: Collection[str] = (),
+        training: Scope | None = None,
+        turns: Turns | None = None,
     ) -> None:
         super().__init__(rows, training)
-        self.spec, self.defaults = spec, defaults
+        self.spec, self.defaults, self.turns = spec, defaults, turns or {}
         self.parameters = Parameters({*spec.declarations, *rows.tables})
         self.quantities: dict[str, list[Quantity]] = {}
         self.chosen: dict[str, list[str]] = {}
@@ -167,6 +183,10 @@ class Binder(Scope):
         elif self._is_effect(shape, axes, law):
             value = parameters.effect(name, shape, law, axes)
             self.quantities[name] = [Quantity(name, value, "effect")]
+            return value
+        elif name in self.turns:
+            value, circle = parameters.angle(name, shape, law, axes, self.turns[name])
+            self.quantities[name] = [Quantity(name, value, "parameter", circle=circle)]
             return value
         else:
             value = parameters.add(name, shape, law, axes)

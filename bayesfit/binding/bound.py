@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
 import numpy as np
 
@@ -109,6 +109,24 @@ class Observed:
 
 
 @dataclass(frozen=True, eq=False)
+class Circle:
+    """An angle's support runs for a `period` from `lower`. It is fitted over a period from
+    `lower + turn`, so that an interval can pass the support's end.
+    """
+
+    lower: np.ndarray
+    period: np.ndarray
+    turn: np.ndarray
+
+    def __getitem__(self, places: Any) -> "Circle":
+        return Circle(self.lower[places], self.period[places], self.turn[places])
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """The whole periods by which those values lie outside the support; 0 where it is NaN."""
+        return np.nan_to_num(np.floor((values - self.lower) / self.period) * self.period)
+
+
+@dataclass(frozen=True, eq=False)
 class Quantity:
     """Something that gets rows in the tables. `names` overrides the usual `name[label]`."""
 
@@ -118,6 +136,7 @@ class Quantity:
     names: tuple[str, ...] = ()
     symmetric: bool = False
     candidates: tuple[float, ...] = ()
+    circle: Circle | None = None
 
     @property
     def labels(self) -> list[tuple[str, ...]]:

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.bound import Law, Parameter
+from bayesfit.binding.bound import Circle, Law, Parameter
 from bayesfit.binding.laws import bind_law, make_law, support, written_arguments
 from bayesfit.binding.values import (
     Axis,
@@ -118,6 +118,20 @@ class Parameters:
                 "`Ordered` takes a distribution on all numbers, or all positive ones"
             )
         return self.add(name, shape, law, axes)
+
+    def angle(
+        self, name: str, shape: Shape, law: Law, axes: Axes, turn: np.ndarray
+    ) -> tuple[Value, Circle]:
+        """It is held less its `turn`, which moves the cut in its circle by that much."""
+        lower, upper = support(law)
+        assert isinstance(lower, Known)
+        assert isinstance(upper, Known)
+        if law.name == "VonMises":
+            centre = apply("+", law.arguments.get("mu", 0.0), known(-turn))
+            law = replace(law, arguments={**law.arguments, "mu": centre})
+        value = with_axes(apply("+", self.add(name, shape, law, axes), known(turn)), axes)
+        parts = (lower.array, upper.array - lower.array, turn)
+        return value, Circle(*(np.broadcast_to(part, shape) for part in parts))
 
     def correlation_factor(self, name: str, size: int, eta: Value, span: Span) -> Value:
         """The Cholesky factor of a correlation matrix with the LKJ prior.

@@ -241,6 +241,12 @@ class Prior:
         return self.mask([p.name for p in self.continuous if p.law.core.distribution.improper])
 
     @cached_property
+    def has_only_flat(self) -> bool:
+        """Whether the MAP is the MLE."""
+        laws = (parameter.law for parameter in self.parameters)
+        return all(law.name in ("Flat", "HalfFlat", "Uniform") and not law.unknowns for law in laws)
+
+    @cached_property
     def bounded(self) -> np.ndarray:
         """Which coordinates are logarithms or log odds, whose natural step is 1."""
         mask = np.zeros(self.size, dtype=bool)

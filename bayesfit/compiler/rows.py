@@ -1,10 +1,11 @@
 """The reported rows, as functions of a point."""
 
 from collections.abc import Sequence
+from functools import cached_property
 
 import numpy as np
 
-from bayesfit.binding.bound import Quantity
+from bayesfit.binding.bound import Circle, Quantity
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.evaluate import Evaluator
 
@@ -22,11 +23,26 @@ class Rows:
         # Whether the row is a monotone function of one linear combination of the coordinates.
         self._owners = [quantity for quantity in quantities for _ in quantity.rows]
         prior = density.prior
-        linear = {q for q in quantities if q.names and not prior.bounded[prior.mask(q.value.unknowns)].any()}
+        linear = {
+            q
+            for q in quantities
+            if q.names and not prior.bounded[prior.mask(q.value.unknowns)].any()
+        }
         self.is_coordinate = np.array(
             [q in linear or row in plain for q, row in zip(self._owners, self.names, strict=True)]
         )
         self._evaluator = Evaluator([quantity.value for quantity in quantities])
+
+    @cached_property
+    def circle(self) -> Circle:
+        """With an entry for each row, which is NaN unless the row is an angle."""
+        parts = np.full((3, len(self.names)), np.nan)
+        for quantity in self.quantities:
+            if circle := quantity.circle:
+                first = self.names.index(quantity.rows[0])
+                own = circle.lower, circle.period, circle.turn
+                parts[:, first : first + circle.turn.size] = np.reshape(own, (3, -1))
+        return Circle(*parts)
 
     def coordinates_of(self, row: int) -> np.ndarray:
         """Which coordinates the row may depend on."""

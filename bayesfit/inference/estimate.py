@@ -54,8 +54,9 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
         reading = _with_ties(rows, found, read(rows, mode))
         ends, method = intervals(objective, rows, found, reading, level)
         loglik = mode.value if target == "mle" else _loglik(objective, mode)
+    excess = rows.circle.excess(reading.estimates)
     return Estimate(
-        _table(rows, reading.estimates, reading.errors, *ends),
+        _table(rows, reading.estimates - excess, reading.errors, *(ends - excess)),
         loglik,
         method,
         tuple(_findings(rows, target, found, reading)),

@@ -56,7 +56,9 @@ def locate(rows: Rows, values: Mapping[str, Any], what: str, inside: bool) -> Lo
         if len(p.rows) == p.size
     }
     places = np.array([rows.names.index(name) for name in wanted], dtype=int)
-    targets = np.array(list(wanted.values()))
+    every = np.full(len(rows.names), np.nan)
+    every[places] = list(wanted.values())
+    targets = (every - rows.circle.excess(every - rows.circle.turn))[places]
     with np.errstate(all="ignore"):
         choice = _choice(rows, places, targets)
         x = prior.start(given, choice)

@@ -200,7 +200,9 @@ class Profiler:
             float(np.linalg.norm(self.slopes[row])) or 1.0,
         )
         centre = np.zeros(basis.shape[1])
-        walked = np.linalg.lstsq(basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None])[0].T
+        walked = np.linalg.lstsq(
+            basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None]
+        )[0].T
         # Where each of the row's parameters would be at its own end, if the objective were quadratic.
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
         axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
@@ -214,7 +216,9 @@ class Profiler:
         # A search that ended beside a pole has it just ahead.
         lines = np.vstack([tried, 1.5 * inside])
         return [
-            side * np.inf if region.has_pole(centre, lines, side) else side * np.max(side * region.values(inside))
+            side * np.inf
+            if region.has_pole(centre, lines, side)
+            else side * np.max(side * region.values(inside))
             for side in (-1, 1)
         ]
 

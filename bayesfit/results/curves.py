@@ -68,7 +68,11 @@ class Curves:
         return None if roots is None else np.exp(-(roots**2) / 2)
 
     def posterior(self, row: str) -> pd.Series | None:
-        return smoothed(self.fit.posterior.draws(row).ravel()) if has_draws(self.fit) else None
+        return (
+            smoothed(self.fit.posterior.unwrapped_draws(row).ravel())
+            if has_draws(self.fit)
+            else None
+        )
 
     @cached_property
     def prior_draws(self) -> pd.DataFrame:

@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from bayesfit.results.prior_path import PriorPath
 
 _POINT_COLUMNS = {"estimate": "", "se": "_se", "lower": "_lower", "upper": "_upper"}
-_POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper")
+_POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper", "median")
 
 
 @dataclass(frozen=True, eq=False, repr=False)
@@ -83,7 +83,7 @@ class Fit:
                 table = pd.concat([point.table, point.effects]) if effects else point.table
             for column, suffix in _POINT_COLUMNS.items():
                 columns[method + suffix] = np.nan if table is None else table[column]
-        table = self.posterior.summary(len(rows.names)) if "posterior" in self.answers else None
+        table = self.posterior.centres(rows.names) if "posterior" in self.answers else None
         for column in _POSTERIOR_COLUMNS:
             columns[f"posterior_{column}"] = np.nan if table is None else table[column]
         return pd.DataFrame(columns, index=pd.Index(rows.names, dtype="str"))

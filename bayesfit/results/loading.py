@@ -80,10 +80,10 @@ class _Loader:
         """The spec as written tells which priors were defaults. If those have changed since,
         the one with all its priors stands.
         """
-        record = self.record
-        bound = bind(parse(record["written_spec"]), self.table, record["weights"])
+        record, turns = self.record, dict(self.record.get("turns", ()))
+        bound = bind(parse(record["written_spec"]), self.table, record["weights"], turns)
         if str(bound.spec) != record["spec"]:
-            bound = bind(parse(record["spec"]), self.table, record["weights"])
+            bound = bind(parse(record["spec"]), self.table, record["weights"], turns)
         marked = (replace(p, default=p.name in record["defaults"]) for p in bound.parameters)
         return replace(bound, parameters=tuple(marked))
 
@@ -143,7 +143,17 @@ class _Loader:
             first = rows(*(part[:1] for part in chains.flat()))[0]
             _require(_agree(first, saved["values"]), "draws")
         findings = _findings(saved["findings"])
-        sample = Sample(chains, saved["sampler"], findings, saved["ess"], saved["r_hat"])
+        sample = Sample(
+            chains,
+            saved["sampler"],
+            findings,
+            saved["ess"],
+            saved["r_hat"],
+            saved.get("checked", ""),
+        )
         posterior = Posterior(self.problem, sample)
-        vars(posterior)["_table"] = self._frame(saved["table"], rows.names)
+        table = self._frame(saved["table"], rows.names)
+        if "median" not in table:
+            table["median"] = posterior.centres(rows.names)["median"]
+        vars(posterior)["_table"] = table
         return posterior

@@ -32,7 +32,7 @@ def is_doubtful(fit: "Fit", method: str) -> bool:
 def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
     """`estimate`, `se`, `lower`, `upper` and `status`, which is `ok`, `none` or a finding's code.
 
-    For the posterior, the first two are its mean and sd.
+    For the posterior, the first two are its mean and sd; with `heavy_tails`, its median and NaN.
     """
     if method == "posterior":
         table = _posterior_rows(fit, names)
@@ -46,18 +46,9 @@ def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
 
 
 def _posterior_rows(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
-    table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=list(COLUMNS))
-    if not has_draws(fit) or not names:
-        return table
-    if not fit.problem.density.size:  # its moments are exact
-        table[:] = fit.posterior.summary().loc[list(names), ["mean", "sd", "lower", "upper"]].values
-        return table
-    # Not `summary`, whose diagnostics of every row would take longer than the fit.
-    draws = np.array([fit.posterior.draws(name).ravel() for name in names])
-    with np.errstate(all="ignore"):
-        ends = np.quantile(draws, [(1 - fit.level) / 2, (1 + fit.level) / 2], axis=1)
-        table[:] = np.column_stack([draws.mean(axis=1), draws.std(axis=1, ddof=1), *ends])
-    return table
+    table = fit.posterior.centres(names)
+    table["mean"] = table["mean"].fillna(table.pop("median"))
+    return table.set_axis(list(COLUMNS), axis="columns")
 
 
 def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
@@ -73,7 +64,7 @@ def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
             return "not_converged"
         if np.isinf(estimate):
             return "infinite"
-        return "boundary" if name in named.get("boundary", ()) else "ok"
+        return next((c for c in ("boundary", "heavy_tails") if name in named.get(c, ())), "ok")
 
     return [status(str(name), estimate) for name, estimate in estimates.items()]
 
@@ -81,7 +72,11 @@ def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
 def shifts(fit: "Fit") -> pd.Series:
     """Each row's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
     mle, mode = fit.mle.table, fit.map.table
-    moves = (mode["estimate"] - mle["estimate"]) / mle["se"].where(mle["se"] > 0)
+    moves, circle = mode["estimate"] - mle["estimate"], fit.problem.rows.circle
+    moves -= circle.excess(
+        moves.to_numpy() + circle.lower + circle.period / 2
+    )  # the short way round
+    moves /= mle["se"].where(mle["se"] > 0)
     return moves.where(np.isfinite(moves))
 
 

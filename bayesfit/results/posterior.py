@@ -1,5 +1,6 @@
 """The posterior: its draws, and ArviZ's summary of them."""
 
+from collections.abc import Sequence
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -16,7 +17,7 @@ from bayesfit.sampling.sample import Sample
 if TYPE_CHECKING:
     from xarray import DataTree
 
-COLUMNS = ("mean", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse_mean")
+COLUMNS = ("mean", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "median")
 
 
 class Posterior:
@@ -46,9 +47,39 @@ class Posterior:
         with np.errstate(all="ignore"):
             return row_draws(self.problem.all_rows, self.chains)
 
+    def unwrapped_draws(self, row: str) -> np.ndarray:
+        """As `draws`, but an angle's lie around its peak, even past the end of its support."""
+        return self._row_draws[self.problem.all_rows.names.index(row)]
+
     def draws(self, row: str) -> np.ndarray:
         """One row's draws, by chain and draw."""
-        return self._row_draws[self.problem.all_rows.names.index(row)]
+        draws, rows = self.unwrapped_draws(row), self.problem.all_rows
+        return draws - rows.circle[rows.names.index(row)].excess(draws)
+
+    def centres(self, names: Sequence[str]) -> pd.DataFrame:
+        """The part of the table that needs no diagnostics, for those rows."""
+        index = pd.Index(names, dtype="str")
+        table = pd.DataFrame(np.nan, index=index, columns=[*COLUMNS[:4], "median"])
+        if self.sample.chains is None or not len(names):
+            return table
+        rows, level = self.problem.all_rows, self.problem.level
+        places = pd.Index(rows.names, dtype="str").get_indexer(index)
+        pooled = self._row_draws[places].reshape(len(places), -1)
+        with np.errstate(all="ignore"):
+            mean, sd = self._exact_moments(places) or (
+                pooled.mean(axis=1),
+                pooled.std(axis=1, ddof=1),
+            )
+            lower, upper, median = np.quantile(
+                pooled, [(1 - level) / 2, (1 + level) / 2, 0.5], axis=1
+            )
+        excess = rows.circle[places].excess(mean)
+        table[:] = np.column_stack(
+            [mean - excess, sd, lower - excess, upper - excess, median - excess]
+        )
+        heavy = [n for f in self.sample.findings if f.code == "heavy_tails" for n in f.parameters]
+        table.loc[index.isin(heavy), ["mean", "sd"]] = np.nan
+        return table
 
     def parameters(self, count: int | None = None) -> dict[str, np.ndarray]:
         """The PyMC model's free variables at `count` evenly spaced draws, or at all of them."""
@@ -59,7 +90,7 @@ class Posterior:
     def summary(self, count: int | None = None) -> pd.DataFrame:
         """The table's first `count` rows, which spares the work for thousands of effects."""
         names = self.problem.all_rows.names[:count]
-        table = pd.DataFrame(np.nan, index=pd.Index(names, dtype="str"), columns=list(COLUMNS))
+        table = self.centres(names).reindex(columns=list(COLUMNS))
         if self.sample.chains is None or not names:
             return table
         draws = self._row_draws[:count]
@@ -74,12 +105,8 @@ class Posterior:
             if (varying := finite & (np.ptp(pooled, axis=1) > 0)).any():
                 tails[varying] = arviz().ess(draws[varying], method="tail", prob=0.05)
                 errors[varying] = arviz().mcse(draws[varying])
-            ends = arviz().eti(pooled, self.problem.level).T
-            moments = self._exact_moments(count) or (
-                pooled.mean(axis=1),
-                pooled.std(axis=1, ddof=1),
-            )
-        table[:] = np.column_stack([*moments, *ends, ess, tails, r_hat, errors])
+        errors[table["mean"].isna()] = np.nan
+        table[list(COLUMNS[4:8])] = np.column_stack([ess, tails, r_hat, errors])
         return table
 
     @cached_property
@@ -100,12 +127,12 @@ class Posterior:
             values = self.problem.all_rows(np.tile(self.chains.x[0, 0], (len(every), 1)), every)
         return shares / shares.sum(), values
 
-    def _exact_moments(self, count: int | None) -> tuple[np.ndarray, np.ndarray] | None:
+    def _exact_moments(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
         if self.problem.density.size or self.problem.density.effects:
             return None
         shares, values = self._combinations
         mean = shares @ values
-        return mean[:count], np.sqrt(shares @ (values - mean) ** 2)[:count]
+        return mean[places], np.sqrt(shares @ (values - mean) ** 2)[places]
 
     @cached_property
     def probabilities(self) -> dict[str, pd.Series]:
@@ -144,6 +171,7 @@ class Posterior:
 
         for quantity, array in zip(rows.quantities, arrays, strict=True):
             array = np.array(array).reshape(*shape, *quantity.value.shape)
+            array -= quantity.circle.excess(array) if quantity.circle else 0
             for position, name in enumerate(quantity.names):
                 variables[free(name)] = (sampled, array[..., position])
             if not quantity.names:

@@ -33,6 +33,7 @@ from bayesfit.results.uncertainty import (
     posterior_draws,
     with_new_groups,
 )
+from bayesfit.sampling.tails import has_no_mean
 
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
@@ -103,6 +104,12 @@ def predict(
         warnings.warn(
             f"{predictor.undetermined:,} predictions are NaN: they rest on parameters that the "
             f"training rows leave undetermined in the {METHOD_NAMES[method]}; use the posterior",
+            stacklevel=3,
+        )
+    if predictor.medians:
+        warnings.warn(
+            f"for {predictor.medians:,} predictions, `mean` holds the median: their posteriors have "
+            "such heavy tails that the mean does not exist, or rests on a few draws",
             stacklevel=3,
         )
     return _frame(line, index, summary, drawn)
@@ -181,12 +188,17 @@ def _frame(line: Observed, index: pd.Index, summary: np.ndarray, drawn: np.ndarr
     return frame.set_axis(index)
 
 
-def _ends(values: np.ndarray, level: float, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
-    """The equal-tailed interval over the first axis. Sorting is faster than `np.quantile`."""
+def _sorted(values: np.ndarray) -> np.ndarray:
+    """With the draws in order along the last axis, which is faster than `np.quantile`."""
     ordered = np.array(np.moveaxis(values, 0, -1), order="C")
     ordered.sort()
-    places = np.array([1 - level, 1 + level]) / 2 * len(values) - 0.5
-    places = np.clip(np.round(places) if whole else places, 0, len(values) - 1)
+    return ordered
+
+
+def _ends(ordered: np.ndarray, level: float, whole: bool = False) -> tuple[np.ndarray, np.ndarray]:
+    """The equal-tailed interval, from the result of `_sorted`."""
+    places = np.array([1 - level, 1 + level]) / 2 * ordered.shape[-1] - 0.5
+    places = np.clip(np.round(places) if whole else places, 0, ordered.shape[-1] - 1)
     below, above = (ordered[..., side(places).astype(int)] for side in (np.floor, np.ceil))
     ends = np.where(below == above, below, below + (places % 1) * (above - below))
     ends[np.isnan(ordered[..., -1])] = np.nan
@@ -225,7 +237,7 @@ class _Predictor:
         self.draw_shape = line.data.shape[1:] if observation else self.shape
         self.is_normal = lines.uncensored(line.law).name == "Normal"
         self.generator = np.random.default_rng(seed)
-        self.undetermined = 0
+        self.undetermined = self.medians = 0
         self._draws: dict[int, Draws] = {}
         self.points = DRAWS
         if isinstance(answer, PointEstimate):
@@ -253,8 +265,11 @@ class _Predictor:
         observation = self.observation and not self.classes
         if isinstance(self.answer, Posterior):
             means = self.means(chunk, self.draws(chunk, DRAWS), DRAWS)
-            ends = self._observation_ends(chunk) if observation else _ends(means, self.level)
-            return means.mean(axis=0), *ends
+            ordered = _sorted(means)
+            ends = self._observation_ends(chunk) if observation else _ends(ordered, self.level)
+            heavy = has_no_mean(ordered) & (not self.classes)  # whose shares must sum to 1
+            self.medians += int(heavy.sum())
+            return np.where(heavy, ordered[..., DRAWS // 2], means.mean(axis=0)), *ends
         if observation and self.is_normal:
             found = self._normal_observation(chunk)
         else:
@@ -331,7 +346,9 @@ class _Predictor:
         """Quantiles of the outcome over the parameters' draws, by the best means that PyMC has."""
         outcomes = chunk.outcomes
         if outcomes.has_icdf and self.level <= 1 - 10 / DRAWS:
-            return _ends(outcomes.quantiles(self.draws(chunk, DRAWS), self._levels), self.level)
+            return _ends(
+                _sorted(outcomes.quantiles(self.draws(chunk, DRAWS), self._levels)), self.level
+            )
         if outcomes.has_cdf:
             draws = self.draws(chunk, _CDF_DRAWS)
             return tuple(
@@ -350,5 +367,5 @@ class _Predictor:
                 drawn = outcomes.sample(own, _REPEATS * DRAWS, np.random.default_rng(self.seed))
             except ValueError:
                 drawn = np.full((1, *outcomes.event), np.nan)
-            each.append(_ends(drawn, self.level, outcomes.discrete))
+            each.append(_ends(_sorted(drawn), self.level, outcomes.discrete))
         return tuple(np.swapaxes(each, 0, 1).reshape(2, *outcomes.batch, *outcomes.event))

@@ -45,6 +45,7 @@ def save(fit: "Fit", path: str | PathLike[str]) -> None:
         "spec": str(fit.model),
         "written_spec": str(binder_of(bound).spec),
         "defaults": [parameter.name for parameter in bound.parameters if parameter.default],
+        "turns": list(binder_of(bound).turns.items()),
         "weights": fit.model.weights,
         "title": fit.model.title,
         "level": fit.level,
@@ -141,6 +142,7 @@ def _posterior(answer: Posterior) -> dict[str, Any]:
         "findings": [asdict(finding) for finding in sample.findings],
         "ess": sample.ess,
         "r_hat": sample.r_hat,
+        "checked": sample.checked,
         "chains": None,
     }
     if chains is not None:

@@ -99,5 +99,5 @@ def _power_scaled(posterior: Posterior, log_density: np.ndarray) -> list[float]:
     weights = [np.exp(each - each.max()) for each in logs]
     return [
         float(arviz().power_scale_sense(draws, *weights, *_POWERS)) if np.ptp(draws) else 0.0
-        for draws in map(posterior.draws, names)
+        for draws in map(posterior.unwrapped_draws, names)
     ]

@@ -50,15 +50,15 @@ class Judged:
     """
 
     def __init__(self, rows: Rows, chains: Chains, wanted: int) -> None:
-        self.chains, self._draws = chains, row_draws(rows, chains)
+        self.chains, self.draws = chains, row_draws(rows, chains)
         self.divergences = int(chains.stats.get("diverging", np.zeros(1)).sum())
-        count = len(self._draws)
+        count = len(self.draws)
         self.ess, self.r_hat = np.full((2, count), np.nan)
         # Rows that are never judged need a margin.
         self.wanted = wanted * (1.2 if count > _MOST_JUDGED else 1)
-        self._waiting = np.flatnonzero(np.isfinite(self._draws).all(axis=(1, 2)))
+        self._waiting = np.flatnonzero(np.isfinite(self.draws).all(axis=(1, 2)))
         if count > _FIRST_JUDGED:
-            stickiness = _stickiness(self._draws) + (rows.kinds != "effect") * 0.2
+            stickiness = _stickiness(self.draws) + (rows.kinds != "effect") * 0.2
             self._waiting = self._waiting[np.argsort(-stickiness[self._waiting])[:_MOST_JUDGED]]
         self._judge(_FIRST_JUDGED)
         if not self.failing.any():
@@ -66,7 +66,7 @@ class Judged:
 
     def _judge(self, count: int) -> None:
         now, self._waiting = self._waiting[:count], self._waiting[count:]
-        self.ess[now], self.r_hat[now] = diagnose(self._draws[now])
+        self.ess[now], self.r_hat[now] = diagnose(self.draws[now])
 
     def judge_the_rest(self) -> None:
         self._judge(len(self._waiting))

@@ -22,6 +22,7 @@ from bayesfit.sampling.metropolis import Metropolis, log_mass
 from bayesfit.sampling.nuts import Nuts
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
+from bayesfit.sampling.tails import has_no_mean
 from bayesfit.sampling.target import Exact, Target
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
@@ -29,6 +30,7 @@ from bayesfit.sampling.witnesses import Witnesses, gather
 
 _ROUNDS = 5
 _NUTS_ROUNDS = 3
+_SHORTEST = 700  # draws; shorter chains often miss the R-hat bar by chance
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
 _SURE_LOG_SCALE = 0.1
 _WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
@@ -85,7 +87,7 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
         findings = list(_doubts(rows, result, settings))
         if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
             findings += _unvisited(rows, result.chains, witnesses)
-        findings += _several_modes(rows, modes, result, sampler)
+        findings += [*_several_modes(rows, modes, result, sampler), *_heavy_tails(rows, result)]
     checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
     checked = "theorem" if found.has_one_peak else checked
     return Sample(result.chains, sampler.name, tuple(findings), result.ess, result.r_hat, checked)
@@ -199,7 +201,8 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
             break
         if not result.divergences and np.nanmin(result.ess) > settings.ess / 4:
             # The tuning is sound, and the chains are only short.
-            more = nuts.run(int(result.chains.length * max(result.growth - 1, 0.6)))
+            length = result.chains.length
+            more = nuts.run(max(int(length * max(result.growth - 1, 0.6)), _SHORTEST - length))
             result = Judged(rows, result.chains.followed_by(more), settings.ess)
             draws = result.chains.length
             continue
@@ -207,8 +210,7 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
             nuts.be_more_careful()
         if result.failing.any():
             nuts.tune = max(nuts.tune, 500)
-            # Chains shorter than this often miss the R-hat bar by chance.
-            longer = max(int(draws * max(result.growth, 1.5)), 700)
+            longer = max(int(draws * max(result.growth, 1.5)), _SHORTEST)
             draws = min(longer, _MOST_STORED * settings.ess)
         result = Judged(rows, nuts.run(draws), settings.ess)
     return result
@@ -275,6 +277,21 @@ def _unvisited(rows: Rows, chains: Chains, witnesses: Witnesses | None) -> Itera
             f"A search of the prior found values of {listing(names)} that fit the data, but the "
             "chains never went there, so do not trust the posterior. Rule those values out with "
             "narrower priors, or simplify the model.",
+        )
+
+
+def _heavy_tails(rows: Rows, result: Judged) -> Iterator[Finding]:
+    if not rows.density.size or not rows.names:
+        return
+    ordered = np.sort(result.draws.reshape(len(rows.names), -1))
+    if names := rows.named(has_no_mean(ordered) & (rows.kinds != "choice")):
+        yield Finding(
+            "heavy_tails",
+            "posterior",
+            names,
+            f"The posterior of {listing(names)} has such heavy tails that its mean and sd do not "
+            "exist, or rest on a few draws, as with a ratio whose denominator may be 0. The table "
+            "gives the median instead; report that, with the interval.",
         )
 
 

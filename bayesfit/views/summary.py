@@ -24,6 +24,7 @@ STATUS_WORDS = {
     "not_identified": "not identified",
     "not_converged": "not converged",
     "no_marginal": "not available",
+    "heavy_tails": "median, as it has no mean",
     "none": "no value",
 }
 _MOST_CANDIDATES = 12
@@ -107,6 +108,8 @@ def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
         return Cell(f"{estimate:+}", "", interval, True)
     if status == "boundary":
         return Cell(f"{estimate:.6g}", "(edge)", interval)
+    if status == "heavy_tails":
+        return Cell(number(estimate, spread), "(median)", interval)
     if not 0 < error < inf:
         text = "0" if estimate == 0 else number(estimate, spread)
         return Cell(text, "", interval if lower != upper else "")

@@ -14,6 +14,13 @@ if TYPE_CHECKING:
 
 _NEGLIGIBLE = 0.1  # standard errors
 _MOST_NAMED = 6
+# Chains can agree and yet all miss a region, so this says what else was checked.
+_CHECKED = {
+    "theorem": "This model's form allows no other peak.",
+    "whole": "A search of the whole prior found no region that they miss.",
+    "partial": "A partial search of the prior found no region that they miss.",
+    "": "The prior was not searched for regions that they miss.",
+}
 
 
 def verdicts(fit: "Fit") -> list[str]:
@@ -79,5 +86,6 @@ def _chains(fit: "Fit") -> str:
         )
     if posterior.divergences:
         evidence.append(plural(posterior.divergences, "divergence"))
-    trust = "CANNOT" if is_doubtful(fit, "posterior") else "can"
-    return f"The chains {trust} be trusted ({'; '.join(evidence)})."
+    if is_doubtful(fit, "posterior"):
+        return f"The chains CANNOT be trusted ({'; '.join(evidence)})."
+    return f"The chains agree ({'; '.join(evidence)}). {_CHECKED[sample.checked]}"

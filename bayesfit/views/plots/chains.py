@@ -26,7 +26,7 @@ def _draws(fit: "Fit", names: Sequence[str], most: int) -> tuple[list[str], Data
     chains = fit.posterior.chains
     if not fit.problem.density.size and not fit.problem.density.effects:
         raise NotComputedError("this posterior is exact, so it has no chains to check")
-    draws = {row: fit.posterior.draws(row) for row in chosen_rows(fit, names, most)}
+    draws = {row: fit.posterior.unwrapped_draws(row) for row in chosen_rows(fit, names, most)}
     draws = {row: values for row, values in draws.items() if 0 < np.ptp(values) < np.inf}
     if not draws:
         raise NotComputedError("the draws of these rows do not vary; name other rows")
