@@ -44,7 +44,7 @@ class Pool:
             summits = self._summits[target] if self.survey else []
             # With the coefficients held, the survey has only improved on the first guess.
             guess = (
-                summits[0] if self.survey and len(summits) and not self.survey.free.all() else None
+                summits[0] if self.survey and len(summits) and self.survey.is_slice else None
             )
             peaks.begin(earlier or next(iter(others), None), guess)
             peaks.climb_from(summits if guess is None else [])

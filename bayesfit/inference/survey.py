@@ -22,6 +22,8 @@ _ROWS, _POINTS = 200, 500
 _WORK = 40_000  # microseconds for a population of the first look, which nobody notices
 _ROWS_FOR_A_PARAMETER = 10  # fewer would leave a subset's posterior close to the prior
 _MOST_TEMPERED = 40  # dimensions, past which random moves no longer carry a population
+_MOST_MOVES = 12  # at each stage
+_SLICE_POINTS, _SLICE_MOVES = 64, 3
 _OUTLINE = 400  # draws that outline the prior, however small the population
 _COMPARED = 250  # points, among which the summits are sought
 _KEPT = 2_000  # points, that stand for the posterior
@@ -59,6 +61,7 @@ class Survey:
     """`anchor` is any reasonable point. Where the whole look would be slow and the density is
     concave in its coefficients, those stay at the anchor's, and only spreads and shapes move. The
     two sets are nearly orthogonal (Cox and Reid 1987), so the coefficients would hardly follow.
+    That is a slice, and for it the second population serves both ends.
     """
 
     def __init__(self, density: Density, choice: int, anchor: np.ndarray, effort: int) -> None:
@@ -71,12 +74,16 @@ class Survey:
         self.free = np.ones(density.size, dtype=bool)
         if concave and not (self.has_all_rows and self._affordable >= self._fewest):
             self.free = ~self.prior.mask(concave)
+        size, self.is_slice = int(self.free.sum()), not self.free.all()
         self.count = int(np.clip(self._affordable, self._fewest, _POINTS * effort))
+        self.moves = min(2 + size, _MOST_MOVES) if size <= _MOST_TEMPERED else 0
+        if self.is_slice:  # spreads and shapes alone make a simple landscape
+            self.count, self.moves = _SLICE_POINTS * effort, min(self.moves, _SLICE_MOVES)
         wide = whole_support(density, anchor, max(self.count, _OUTLINE), self.generator)
         self._drawn = from_prior(self.prior, choice, wide, self.free, self.generator)[:, self.free]
         self._wide = np.vstack([wide[:, self.free], self._drawn])
-        self._runs = [self._tempered("posterior")]
-        if not self.prior.flat[self.free].all():
+        self._runs = [] if self.is_slice else [self._tempered("posterior")]
+        if self.is_slice or not self.prior.flat.all():
             self._runs.append(self._tempered("mle"))
 
     @property
@@ -105,8 +112,7 @@ class Survey:
             return rest - x[:, logs].sum(axis=1) + stand_in.log_density(scores), likelihood
 
         first = stand_in.draw(self._drawn[: self.count], self.generator)
-        moves = min(2 + stand_in.size, 12) if stand_in.size <= _MOST_TEMPERED else 0
-        return _Run(stand_in, temper(parts, first, moves, self.generator))
+        return _Run(stand_in, temper(parts, first, self.moves, self.generator))
 
     @cached_property
     def _seen(self) -> tuple[np.ndarray, np.ndarray]:
@@ -163,7 +169,7 @@ class Survey:
         run = self._runs[0]
         if not run.stages:
             return None
-        is_whole = bool(self.has_all_rows and self.free.all() and run.stages[-1].power == 1)
+        is_whole = bool(self.has_all_rows and not self.is_slice and run.stages[-1].power == 1)
         values = run.stand_in.values(run.scores)
         logs = self._heights("posterior", values, run.likelihood) - mixture_density(run.stages)
         # Light points are kept more often than their weights ask, to show where faint mass lies.

@@ -100,7 +100,11 @@ class Metropolis:
         for share, mode in zip(shares[1:_MOST_PEAKS], modes[1:], strict=False):
             root = np.linalg.solve(self.chart.basis, full_basis(mode))
             peaks.append(Peak(share, self.chart.coordinates(mode.inside), root))
-        first = self._first_trial(Proposal(peaks, max(25.0, 10.0 * self.size)))
+        # Coefficients that rest on a few groups have t tails, which a short trial cannot show.
+        groups = min((effect.size for effect in target.density.effects), default=np.inf)
+        self._most_freedom = max(groups / 2, 5.0)
+        freedom = min(max(25.0, 10.0 * self.size), self._most_freedom)
+        first = self._first_trial(Proposal(peaks, freedom))
         self.trial = self._adapted(first)
         self._unused = first if self.trial is first else None
         if self.is_safe:
@@ -189,7 +193,7 @@ class Metropolis:
             grows = size <= _MOST_GROWN and (attempt or last.shortfall > 1 / _LEAST_EFFICIENCY)
             added = min(2 + peaks // 2, _MOST_PEAKS - peaks) if grows else 0
             freedom = max(8.0, 3.0 * size) if attempt < 3 else max(5.0, size)
-            proposal = self._improved(last, added, freedom)
+            proposal = self._improved(last, added, min(freedom, self._most_freedom))
             last = self._judged(self._try(proposal, count if attempt < 1 else 2 * count))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last

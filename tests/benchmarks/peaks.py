@@ -43,7 +43,7 @@ def misses(case, fit, truth):
         values = fit.answer(method).table.estimate[list(case.priors)].to_numpy()
         with np.errstate(all="ignore"):
             height = case.height(values[None], method)[0]
-        if not np.isfinite(height):  # at a limit, or on a ridge
+        if not np.isfinite([height, *values]).all():  # at a limit, or on a ridge
             mode = fit.answer(method).estimate.mode
             height = -np.inf if mode is None else mode.value
         if height < truth[method] - HEIGHT_TOLERANCE:
