@@ -59,7 +59,7 @@ def _spreads(design: Design, link: str) -> np.ndarray:
 
 
 def _has_two_values(design: Design) -> np.ndarray:
-    """Only then is a variance as great as the range allows. Without a level, one value must be 0."""
+    """Only then is a variance as great as the range allows. With no level, one must be 0."""
     (lowest, highest), means = _ends(design), design.means
     variances = design.variances - means**2 * (not design.centred)
     greatest = (means - lowest) * (highest - means)

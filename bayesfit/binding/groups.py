@@ -116,8 +116,8 @@ class GroupBinder:
         )
 
     def _marked(self, given: list[Node | None]) -> list[int]:
-        """The columns whose priors are about the effects at the columns' means. Defaults are, unless
-        the user's priors describe the intercept at zero.
+        """The columns whose priors are about the effects at the columns' means. Defaults are,
+        unless the user's priors describe the intercept at zero.
         """
         design, marked = self.design, marked_columns(given)
         if marked and not self.is_correlated:

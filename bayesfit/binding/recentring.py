@@ -100,7 +100,7 @@ def _ladders(
 ) -> list[list[int]]:
     """Empty unless each power of the column comes after all the lower ones."""
     places: dict[tuple[frozenset[Factor], int], list[int]] = {}
-    ladders = []
+    ladders: list[list[int]] = []
     for term in terms:
         own = {f: power[1] for f in term if (power := _factor_power(f)) and power[0] == column}
         rest, degree = frozenset(term).difference(own), sum(own.values())

@@ -1,4 +1,4 @@
-"""How a value depends on some of the unknowns: not at all, affinely, through a link, or otherwise."""
+"""How a value depends on some unknowns: not at all, affinely, through a link, or otherwise."""
 
 from collections.abc import Collection, Iterable
 

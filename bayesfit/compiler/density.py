@@ -105,7 +105,7 @@ class Density:
         return sum(line.cells for line in self.lines) / 100 + products / 5000 + self.size / 100
 
     def thinned(self, rows: int) -> "Density":
-        """The same model of about `rows` rows of each line, for exploring; itself if it is small."""
+        """The model of about `rows` rows of each line, for exploring; itself if it is small."""
         lines = [some_rows(line, rows, self.effect_count) for line in self.lines]
         if lines == self.lines:
             return self

@@ -38,7 +38,8 @@ def _ends(parameter: Parameter) -> list[np.ndarray]:
 
 def _candidates(bound: Bound) -> list[Parameter]:
     """Those with a prior that is the same all round a circle, and that a sine or a cosine takes."""
-    laws = [law for owner in (*bound.observed, *bound.parameters) for law in owner.law.walk()]
+    outermost = [line.law for line in bound.observed] + [p.law for p in bound.parameters]
+    laws = [part for law in outermost for part in law.walk()]
     turning = [
         v for v in walk(v for law in laws for v in law.values) if is_operation(v, "sin", "cos")
     ]

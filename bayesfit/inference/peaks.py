@@ -12,6 +12,7 @@ from bayesfit.inference.basins import rises_to
 from bayesfit.inference.climb import Trail, newton
 from bayesfit.inference.kinks import Unkinked, climb_with_kinks, find_kinks, misplaced
 from bayesfit.inference.large import break_symmetry, first_order, is_large
+from bayesfit.inference.least_squares import least_squares
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
@@ -20,6 +21,7 @@ from bayesfit.inference.settle import settle
 from bayesfit.inference.spikes import without_spikes
 
 _SKETCHED_ROWS = 1_500  # enough to find the right neighbourhood
+_PATIENCE = 6  # climbs in a row that find nothing new
 _TIE = 1e-6
 NEGLIGIBLE_FALL = 12.0  # in log density: a peak that much lower is under 1e-5 of the best
 
@@ -53,7 +55,7 @@ class Peaks:
         found = starts.possible(self.sketch, x)
         if found is not None and fit_locations:
             exact = self.density.traits.normal_mean is not None
-            fitted = starts.least_squares(self.plain if exact else self.sketch, found)
+            fitted = least_squares(self.plain if exact else self.sketch, found)
             found = starts.possible(self.sketch, fitted)
         if found is None:
             return None
@@ -156,20 +158,20 @@ class Peaks:
 
     def climb_from(self, points: Iterable[np.ndarray | None], scout: bool = True) -> None:
         """Keeps the peaks that are new and not far below the best. To `scout` is to go by a few
-        cheap steps first, and to stop where those lead nowhere new.
+        cheap steps first, and to stop where those lead nowhere new. Give the likeliest first.
         """
+        fruitless = 0
         for x in points:
-            trail: Trail = []
             if x is None or (scout and self._leads_to_a_known_peak(x)):
                 continue
-            if (
-                scout
-                and not self.density.traits.cornered
-                and (x := self._scouted(x, trail)) is None
-            ):
-                continue
-            if np.isfinite(self.objective.value(x)):
-                self._keep(self._finish(x, trail))
+            trail: Trail = []
+            count = len(self._every)
+            top = self._scouted(x, trail) if scout and not self.density.traits.cornered else x
+            if top is not None and np.isfinite(self.objective.value(top)):
+                self._keep(self._finish(top, trail))
+            fruitless = fruitless + 1 if len(self._every) == count else 0
+            if fruitless == _PATIENCE:
+                break
 
     def _scouted(self, x: np.ndarray, trail: Trail) -> np.ndarray | None:
         is_whole = self._scout.density is self.density

@@ -203,7 +203,7 @@ class Profiler:
         walked = np.linalg.lstsq(
             basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None]
         )[0].T
-        # Where each of the row's parameters would be at its own end, if the objective were quadratic.
+        # Where each of the row's parameters would have its own end, on a quadratic objective.
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
         axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
         tried = np.vstack([walked, axes, -axes])

@@ -23,7 +23,7 @@ def without_spikes(density: Density, modes: list[Mode]) -> list[Mode]:
 
 
 def _is_spike(density: Density, mode: Mode) -> bool:
-    """Whether the ascent ran on as a few rows' densities soared. In an exact fit, all of them do."""
+    """Whether the ascent ran on as a few rows' densities soared. In an exact fit, all do."""
     if mode.status == "found":
         return False
     parameters = density.parameters(mode.x, mode.choice)

@@ -141,6 +141,11 @@ class Survey:
         points = self._placed(values[firsts[np.unique((shares * len(firsts)).astype(int))]])
         return summits(points, lambda points: self.values(points, target))
 
+    def completed(self, x: np.ndarray, held: np.ndarray, target: Target) -> np.ndarray:
+        """`x`, with the best values from the whole support in the coordinates not `held`."""
+        points = np.where(held, x, self._placed(self._wide))
+        return points[self.values(points, target).argmax()]
+
     def scan(self, x: np.ndarray, target: Target) -> tuple[np.ndarray, int]:
         """The peaks along each coordinate's whole range through `x`, the highest first; and the
         most that one coordinate has. The steps shrink until they resolve them.

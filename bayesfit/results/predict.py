@@ -108,8 +108,8 @@ def predict(
         )
     if predictor.medians:
         warnings.warn(
-            f"for {predictor.medians:,} predictions, `mean` holds the median: their posteriors have "
-            "such heavy tails that the mean does not exist, or rests on a few draws",
+            f"for {predictor.medians:,} predictions, `mean` holds the median: their posteriors "
+            "have such heavy tails that the mean does not exist, or rests on a few draws",
             stacklevel=3,
         )
     return _frame(line, index, summary, drawn)

@@ -42,7 +42,7 @@ def _slice(objective: Objective, x: np.ndarray, held: np.ndarray) -> tuple[Top, 
     pinned = np.eye(len(x))[:, held]
     top = newton(objective, x, pinned, [], 1e-6, steps=30)
     frame = whiten(objective, top.x, pinned)
-    across = np.linalg.qr(frame.basis, mode="r").diagonal()
+    across = np.linalg.qr(frame.basis).R.diagonal()
     return top, frame, top.value + float(np.log(np.abs(across)).sum())
 
 

@@ -111,7 +111,7 @@ def faint_signal(rng):
     )
 
 
-def _binomial(k, n, eta):
+def binomial(k, n, eta):
     ways = special.gammaln(n + 1) - special.gammaln(k + 1) - special.gammaln(n - k + 1)
     return ways + k * special.log_expit(eta) + (n - k) * special.log_expit(-eta)
 
@@ -123,7 +123,7 @@ def lethal_dose(rng):
         "y ~ Binomial(8, invlogit(slope * (dose - ld50)))",
         {"dose": dose, "y": y},
         {"ld50": "Normal(3, 20)", "slope": "Normal(0, 5)"},
-        lambda ld50, slope: _binomial(y, 8, slope * (dose - ld50)),
+        lambda ld50, slope: binomial(y, 8, slope * (dose - ld50)),
     )
 
 

@@ -17,13 +17,14 @@ from functools import partial
 from multiprocessing import get_context
 from pathlib import Path
 
+import later_peak_models
 import numpy as np
 import peak_models
 import quadrature
 
 import bayesfit as bf
 
-HALVES = {"first": peak_models.MODELS}
+HALVES = {"first": peak_models.MODELS, "second": later_peak_models.MODELS}
 MODELS = {model.__name__: model for half in HALVES.values() for model in half}
 SHARES = np.array([0.025, 0.1, 0.3, 0.5, 0.7, 0.9, 0.975])
 # About 4.5 Monte Carlo standard errors at an effective sample size of 1,000.
@@ -97,7 +98,9 @@ def main():
     every = []
     with ProcessPoolExecutor(mp_context=get_context("spawn")) as pool:
         for name in names:
-            runs = list(pool.map(partial(replicate, name, cache=args.cache), range(args.replicates)))
+            runs = list(
+                pool.map(partial(replicate, name, cache=args.cache), range(args.replicates))
+            )
             every += runs
             wrong, gave_up = (sum(bool(run[key]) for run in runs) for key in ("silent", "gave_up"))
             seconds = [run["seconds"] for run in runs]
