@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
     from bayesfit.results.loading import load
 
-__version__ = "0.2.0"
+__version__ = "0.3.0"
 __all__ = [
     "BayesfitError",
     "DataError",

@@ -10,7 +10,7 @@ import numpy as np
 from bayesfit import limits
 from bayesfit.binding.bound import Bound, Law, Observed, Quantity
 from bayesfit.binding.expressions import Scope, reported_at
-from bayesfit.binding.laws import bind_law, law_shape
+from bayesfit.binding.laws import bind_law, law_shape, written_arguments
 from bayesfit.binding.linear import LinearBinder
 from bayesfit.binding.noncentred import non_centred
 from bayesfit.binding.observed import observe
@@ -24,6 +24,7 @@ from bayesfit.binding.values import (
     Shape,
     Unknown,
     Value,
+    apply,
     describe,
     per_level,
     with_axes,
@@ -68,6 +69,7 @@ class Binder(Scope):
         self.parameters = Parameters({*spec.declarations, *rows.tables})
         self.quantities: dict[str, list[Quantity]] = {}
         self.chosen: dict[str, list[str]] = {}
+        self.levels_of: dict[str, Value] = {}
         self.lines = [s for s in spec.statements if is_observed(spec, s, (training or self).rows)]
         self.responses = {line.name for line in self.lines}
 
@@ -123,6 +125,7 @@ class Binder(Scope):
         )
         value = binder.bind()
         self.quantities[name], self.chosen[name] = binder.quantities, binder.chosen
+        self.levels_of[name] = binder.level
         return value
 
     def levels(self, statement: Statement, index: Name) -> tuple[str, ...]:
@@ -169,6 +172,8 @@ class Binder(Scope):
             value = parameters.covariance(self, name, shape, call)
             self.quantities[name] = [Quantity(name, value, "parameter", symmetric=True)]
             return value
+        if call.function == "Orthogonal":
+            return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
             return self._choice(name, *parameters.listed(self, name, shape, axes, call))
         law = self._law_by_level(bind_law(self, call, outermost="Ordered"), statement)
@@ -194,6 +199,26 @@ class Binder(Scope):
         parameters.found[name] = replace(
             parameters.found[name], rows=quantity.rows, default=name in self.defaults
         )
+        return value
+
+    def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Value:
+        """Their prior is about their distances from the predictor at the columns' means."""
+        name, inner = statement.name, written_arguments(statement.right)["dist"]
+        calls = (written_arguments(line.right) for line in self.lines)
+        users = (call.get("eta") for call in calls if call.get("cutpoints") == statement.target)
+        if isinstance(eta := next(users, None), Name):
+            self.resolve(eta)
+        law = bind_law(self, inner, outermost="Ordered")
+        if not isinstance(eta, Name) or eta.name not in self.levels_of or law.name != "Ordered":
+            raise statement.right.span.error(
+                "`Orthogonal` is for the rows of a linear(), or for the Ordered cutpoints of one",
+                "leave it out",
+            )
+        held = self.parameters.fresh(f"{name}_centred")
+        value = apply("+", self.parameters.ordered(held, shape, law, ()), self.levels_of[eta.name])
+        found = self.parameters.found
+        found[held] = replace(found[held], default=name in self.defaults)
+        self.quantities[name] = [Quantity(name, value, "parameter")]
         return value
 
     def _choice(self, name: str, value: Value, candidates: np.ndarray) -> Value:

@@ -4,7 +4,7 @@ docs/priors.md gives the rules and the reasons.
 """
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import replace
 
 import numpy as np
 from scipy import sparse
@@ -25,14 +25,6 @@ _SDS_IN_A_RANGE = 6.0
 _NOTHING_LEFT = 1e-13  # of a column's variance: the rest is rounding error
 _MOST_ORTHOGONAL = 1_000  # columns, since their matrix is dense
 ONE_LINE_FROM = 13  # a term with this many columns shares one prior
-
-
-@dataclass(frozen=True)
-class Defaults:
-    """Each column's prior. `reach` is the prior sd of the predictor at the columns' means."""
-
-    priors: dict[int, str]
-    reach: float
 
 
 def short(number: float, scale: float = 0.0) -> str:
@@ -141,7 +133,7 @@ def _level_setters(design: Design) -> list[int]:
     return []
 
 
-def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> Defaults:
+def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> dict[int, str]:
     """Priors for the columns at `wanted`."""
     setters = _level_setters(design)
     design = replace(design, centred=True) if setters and not design.centred else design
@@ -158,12 +150,16 @@ def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> Defau
     by_indicators = bool(setters) and design.terms[setters[0]] != "Intercept"
     basis = replace(design, centred=False) if by_indicators else design
     narrow = [j for j in slopes if design.terms[j] not in wide]
-    linked = [j for j in slopes if design.terms[j] in design.linked and not by_indicators]
+    linked = [j for j in slopes if design.terms[j] in design.linked]
+    if by_indicators:  # which then lead the marked columns, and so stand for the groups' means
+        can_lead = linked and set(setters) <= set(wanted) and max(setters) < min(slopes)
+        linked = setters + linked if can_lead else []
     if marked := _entangled(basis, narrow, linked):
         scales[marked] = (
             _SLOPE[units.link] * spread / _orthogonal_spreads(basis, marked, units.link)
         )
-    for term in wide:
+        scales[setters] = 0.0
+    for term in wide - {design.terms[j] for j in setters}:
         scales[(terms == term) & (scales > 0)] = scales[terms == term].max()
     roots = orthogonalizer(basis, marked) @ sparse.diags_array(scales)
     if units.link == "log" and slopes:
@@ -178,8 +174,9 @@ def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> Defau
     for j in set(setters) & set(wanted):
         scale = np.hypot(level, reach) if by_indicators else level
         prior = f"Normal({short(units.centre, scale)}, {short(scale)})"
-        priors[j] = prior if by_indicators or len(design.names) == 1 else f"Orthogonal({prior})"
-    return Defaults(priors, float(np.hypot(level, reach)))
+        is_plain = j not in marked if by_indicators else len(design.names) == 1
+        priors[j] = prior if is_plain else f"Orthogonal({prior})"
+    return priors
 
 
 def _largest_sd(design: Design, roots: sparse.csr_array) -> float:

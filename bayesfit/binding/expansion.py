@@ -4,11 +4,10 @@ import numpy as np
 
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound
-from bayesfit.binding.default_priors import coefficient_priors, short
+from bayesfit.binding.default_priors import short
 from bayesfit.binding.expressions import Scope
-from bayesfit.binding.linear import fixed_design
 from bayesfit.binding.rows import select_rows
-from bayesfit.binding.units import Units, moments
+from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
@@ -16,7 +15,7 @@ from bayesfit.language.families import LINKS
 from bayesfit.language.formula import parse_formula
 from bayesfit.language.parser import tokenize
 from bayesfit.language.regression import LABEL, Regression, has_dot
-from bayesfit.language.spec import as_linear, parse, row_prior_line
+from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
 
 _MOST_CLASSES = 100
@@ -137,12 +136,11 @@ class _Expansion:
         size = f"[{len(labels) - 1}]" if role == "cutpoints" else ""
         if name in self.priors:
             prior = self.priors.pop(name)
-            ordered = not size or prior.startswith("Ordered")
+            ordered = not size or prior.startswith(("Ordered", "Orthogonal"))
             return f"{fields[role]}{size} ~ {prior if ordered else f'Ordered({prior})'}"
         self.defaults.append(name)
-        scales = {"noise": self._noise, "reach": self._reach}
-        filled = {key: short(scale()) for key, scale in scales.items() if f"{{{key}}}" in prior}
-        return f"{fields[role]}{size} ~ {prior.format(**filled)}  # default"
+        prior = prior.format(noise=short(self._noise())) if "{noise}" in prior else prior
+        return f"{fields[role]}{size} ~ {prior}  # default"
 
     def _noise(self) -> float:
         response = self.scope.data(self.regression.response)
@@ -150,15 +148,6 @@ class _Expansion:
         if self.regression.family.likelihood.startswith("LogNormal"):
             values = np.log(np.where(values > 0, values, 1.0))
         return 2.5 * moments(values, self.scope.rows.weights_for(response.columns, values.size))[1]
-
-    def _reach(self) -> float:
-        """Cutpoints are measured from a predictor of zero, which may lie far from the data."""
-        statement = parse(f"eta = {self.call}, intercept=False)\ny ~ Normal(eta)").statements[0]
-        linear = as_linear(statement)
-        assert linear is not None
-        length = len(self.scope.factor(self.regression.response).values)
-        design = fixed_design(self.scope, linear, length, statement)
-        return coefficient_priors(design, Units("logit"), list(range(len(design.names)))).reach
 
     def _single(self) -> str:
         name = self.fresh("eta")

@@ -65,6 +65,7 @@ class LinearBinder:
         self._used: set[str] = set()
         self.quantities: list[Quantity] = []
         self.chosen: list[str] = []
+        self.level: Value = known(0.0)  # the fixed part of the predictor, at the columns' means
 
     def row(self, name: str) -> str:
         return f"{self.statement.name}[{name}]" if self.linear.prefix else name
@@ -127,7 +128,7 @@ class LinearBinder:
             self.scope, self.linear.formula.terms, design, [*wanted, *marked_columns(nodes)]
         )
         design = recentring.applied(self.scope, design)
-        defaults = coefficient_priors(design, self.units, wanted).priors if wanted else {}
+        defaults = coefficient_priors(design, self.units, wanted) if wanted else {}
         shared: dict[str, Node] = {}
         for j in wanted:
             term = design.terms[j]
@@ -154,6 +155,8 @@ class LinearBinder:
             marked = marked_columns(nodes)
             parts.append(self._fixed(design, list(batches.values()), marked, set(defaults), mixing))
         self.scope.learned[self.statement.name, "parts"] = (recentring, parts)
+        fixed = [(design.means[where], value) for where, value in parts[-1:] if batches]
+        self.level = next((apply("@", known(means), value) for means, value in fixed), self.level)
         return fixed_terms(design, parts)
 
     def scalar_law(self, node: Node) -> Law:

@@ -14,10 +14,12 @@ from scipy import sparse
 
 from bayesfit.binding.design import Design
 from bayesfit.binding.expressions import Scope
+from bayesfit.errors import DataError
 from bayesfit.language.formula import Factor, Term, term_name
 from bayesfit.language.syntax import Name, Node, Number, Operation
 
 _FAR = 1e4  # a power's mean over what is new in it; nearer, its variance keeps eight digits
+_LOST = 1e10  # the same, where rounding error spoils the fit
 _MOST_CELLS = 30_000_000  # of a design, which is copied
 
 
@@ -73,6 +75,12 @@ def find_recentring(
             ladders = _ladders(terms, design, column, values)
             if ladders and all(j in movable for ladder in ladders for j in ladder):
                 shifts.append(_Shift(column, float(values.mean()), ladders))
+            elif degree > 1 and abs(values.mean()) > _LOST ** (1 / degree) * values.std() > 0:
+                raise column.span.error(
+                    f"`{column.name}` lies so far from zero that its powers lose their digits",
+                    f"write poly({column.span.text}, {degree}), or subtract a value near its mean",
+                    DataError,
+                )
     return Recentring(tuple(shifts))
 
 

@@ -10,7 +10,7 @@ from bayesfit.binding.values import Known, Value
 from bayesfit.data.table import as_table
 from bayesfit.errors import BayesfitError, SpecError
 from bayesfit.explain.notation import Math, Strength, symbol, written
-from bayesfit.language.distributions import DISTRIBUTIONS
+from bayesfit.language.distributions import DECLARATIONS, DISTRIBUTIONS
 from bayesfit.language.spec import Spec, as_linear
 from bayesfit.language.syntax import Call, Index, Name, Node, Operation, Statement
 
@@ -139,7 +139,7 @@ class Roles:
 
     def _looks_like_effect(self, prior: Statement) -> bool:
         """The binder's rules, as far as they can be read from the text."""
-        if not prior.indices or law_of(prior).function in ("Covariance", "Ordered", "Choice"):
+        if not prior.indices or law_of(prior).function in DECLARATIONS:
             return False
         parts = [node for line in self.observed for node in self.nodes(line.right)]
         if own := self.unknowns(prior.right):

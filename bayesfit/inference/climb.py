@@ -12,6 +12,7 @@ from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective, inv
 Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
 _LONGEST_LOG_STEP = 3.0
+_CREEP = 1e-5  # gained over the later half of the steps, where a converged ascent gains nothing
 _DEAR_SIZE = 100  # parameters, with which a Hessian costs far more than a few values
 
 
@@ -70,11 +71,15 @@ def restricted(
 
 @dataclass(frozen=True, eq=False)
 class Top:
-    """Where an ascent ended. `remaining` is twice the gain that Newton's method still expects."""
+    """Where an ascent ended. `remaining` is twice the gain that Newton's method still expects.
+
+    Along a narrow ridge that bends, it expects far too little, and `crept` on to its last step.
+    """
 
     x: np.ndarray
     value: float
     remaining: float
+    crept: bool = False
 
     @property
     def converged(self) -> bool:
@@ -140,6 +145,8 @@ def newton(
         if better is not None:
             x = better
             value, gradient = objective.gradient(x)
+    else:
+        return Top(x, value, remaining, crept=value - trail[-steps // 2][0] > _CREEP)
     return Top(x, value, remaining)
 
 

@@ -17,7 +17,7 @@ _MOST_CHECKED = 300
 
 def prior_conflicts(density: Density, mle: Estimate, level: float) -> Iterator[Finding]:
     """The chance, under the prior, of an estimate at least this far out, allowing for its error."""
-    if mle.mode is None or mle.mode.basis is None:
+    if mle.mode is None or mle.mode.basis is None or mle.mode.status != "found":
         return
     prior, choice = density.prior, mle.mode.choice
     centre = prior.centre(choice)

@@ -10,6 +10,8 @@ from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.separation import examine
 
+_FAR = 30  # steps along a runaway, over which a slow approach to a limit looks unlike a line
+
 
 @dataclass(frozen=True, eq=False)
 class Reading:
@@ -77,9 +79,8 @@ def read(rows: Rows, mode: Mode) -> Reading:
         path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
         approach = path[1] - rows(x - mode.runaway, choice)
         moving = (np.abs(approach) > 30 * noise) & (heading == 0)
-        limits = np.where(
-            np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), limit_of(path), path[2]
-        )
+        far = limit_of(rows(x + np.outer([0, _FAR, 2 * _FAR], mode.runaway), choice))
+        limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), far, path[2])
         moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
         unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))
         moving &= ~unforced

@@ -80,6 +80,8 @@ def settle(
         if tolerance < 1e-10 and x is top.x and not found:
             break
     mode = _classify(objective, top, pinned, origin, trail)
+    if top.crept:
+        mode = replace(mode, status="not_converged", runaway=None, level=None)
     if edges:
         outward = np.sum([edge.outward for edge in edges], axis=0)
         reopened = mode.inside + np.sum([edge.reopening for edge in edges], axis=0)

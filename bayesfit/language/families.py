@@ -63,7 +63,7 @@ _ROWS = (
         "ordinal",
         "OrderedLogistic({eta}, {cutpoints})",
         ("logit",),
-        (("cutpoints", "Ordered(Normal(0, {reach}))"),),
+        (("cutpoints", "Orthogonal(Ordered(Normal(0, 5)))"),),
         response="ranks",
     ),
 )

@@ -104,7 +104,7 @@ class Neighbourhood:
         """
         rows, mode, tail = self.answer.problem.rows, self.mode, (1 + level) / 2
         normal = float(special.ndtri(tail))
-        if not small_samples or mode.basis is None or not rows.names:
+        if not small_samples or self.answer.method != "mle" or mode.basis is None or not rows.names:
             return normal, normal
         objective = make_objective(self.density, self.answer.method, mode.choice)
         reach = find_reach(objective, rows, mode, read(rows, mode), level)

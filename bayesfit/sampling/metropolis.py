@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesfit.inference.mode import Mode
-from bayesfit.inference.tempering import resample
+from bayesfit.inference.tempering import resample, temper
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.charts import choose_chart, full_basis
 from bayesfit.sampling.judging import arviz
@@ -23,13 +23,19 @@ from bayesfit.sampling.witnesses import Witnesses
 
 _WORST_PARETO_K = 0.7
 _LEAST_EFFICIENCY = 0.06
-_MOST_PEAKS = 48
+_MOST_PEAKS = 60
 _MOST_GROWN = 20  # parameters, past which a few neighbours cannot shape a new peak
 # A witness's weight counts for at most this, so that a region which the proposals miss altogether
 # makes them unsafe once it holds about 0.1% of the mass.
 _WORST_WEIGHT = 3e4
 _WITNESSES_SHARE = 0.15  # of the draws that a proposal is refitted to
 _FITTED = 3_000  # draws, that a mixture is refitted to
+_MOST_ATTEMPTS = 12
+_PROBES, _PROBE_MOVES = 256, 30
+# Walkers are missed where the proposals come this many times too seldom. They are drawn there, so
+# this share of them stands for about 0.01% of the mass.
+_MISSED, _MOST_MISSED = 200.0, 0.04
+_PROBES_SHARE = 0.05  # of the witnesses' weight, for the walkers that one probe adds
 _WARM_UP = 100  # steps in each chain
 _FREE = 40_000.0  # microseconds that nobody misses
 _PROPOSALS_AT_A_TIME = 20_000
@@ -94,7 +100,7 @@ class Metropolis:
         self.witnesses = witnesses
         if witnesses is not None:
             self._witnessed = self.chart.coordinates(witnesses.points)
-            self._heights = self.log_density(self._witnessed)
+            self._heights, self._weights = self.log_density(self._witnessed), witnesses.weights
         shares = special.softmax([log_mass(mode) for mode in modes])
         peaks = [Peak(shares[0], np.zeros(self.size), np.eye(self.size))]
         for share, mode in zip(shares[1:_MOST_PEAKS], modes[1:], strict=False):
@@ -149,7 +155,7 @@ class Metropolis:
         if self.witnesses is None:
             return trial
         excess = self._excess(trial, self._witnessed, self._heights)
-        return replace(trial, shortfall=float(self.witnesses.weights @ excess))
+        return replace(trial, shortfall=float(self._weights @ excess))
 
     def _first_trial(self, proposal: Proposal) -> Trial:
         count = np.clip(_FREE / 4 / self.target.cost, min(max(600, 10 * self.size), 1500), 4000)
@@ -163,9 +169,7 @@ class Metropolis:
         weights = special.softmax(np.minimum(logs, ceiling if np.isfinite(ceiling) else np.inf))
         if added and self.witnesses is not None:
             # Witnesses from a subset may lie where all the data leaves no mass.
-            own = self.witnesses.weights * (
-                self._excess(trial, self._witnessed, self._heights) > 0.1
-            )
+            own = self._weights * (self._excess(trial, self._witnessed, self._heights) > 0.1)
             u, values = np.vstack([u, self._witnessed]), np.append(values, self._heights)
             weights = np.append(weights, _WITNESSES_SHARE * own)
         if len(trial.proposal.peaks) + added > 1:
@@ -179,25 +183,57 @@ class Metropolis:
             proposal = proposal.grown(u, weights, weights * self._excess(trial, u, values), added)
         return proposal.refitted(u, weights, freedom)
 
+    def _probed(self, trial: Trial) -> Trial:
+        """Judged by new witnesses too: walkers that leave the trial's draws, drawn to wherever the
+        posterior exceeds the proposal. They follow a thin arm on from where the proposal ends.
+        """
+        is_simple = (
+            len(trial.proposal.peaks) == 1 and self.target.cost * _PROBES * _PROBE_MOVES > _FREE
+        )
+        if self.witnesses is None or self.size > _MOST_GROWN or is_simple:
+            return trial
+
+        def parts(u: np.ndarray) -> tuple[np.ndarray, ...]:
+            values = self.log_density(u)
+            return values, np.log(np.maximum(self._excess(trial, u, values), 1))
+
+        u = trial.u[resample(special.softmax(trial.log_weights), _PROBES, self.generator)]
+        u = u[np.argsort(trial.proposal.nearest(u), kind="stable")]  # neighbours set the steps
+        last = temper(parts, u, _PROBE_MOVES, self.generator)[-1]
+        missed = last.likelihood > np.log(_MISSED)
+        if missed.mean() < _MOST_MISSED:
+            return trial
+        self._witnessed = np.vstack([self._witnessed, last.points[missed]])
+        self._heights = np.append(self._heights, last.base[missed])
+        self._weights = np.append(
+            self._weights, np.full(missed.sum(), _PROBES_SHARE / missed.sum())
+        )
+        return self._judged(trial)
+
     def _adapted(self, first: Trial) -> Trial:
         size, cost, count = self.size, self.target.cost, len(first.u)
+        can_grow = size <= _MOST_GROWN
         best = last = first
-        for attempt in range(8 if size <= _MOST_GROWN else 6):
+        for attempt in range(_MOST_ATTEMPTS if can_grow else _MOST_ATTEMPTS // 2):
             # Each attempt settles for less, and for less still where trials are dear.
             enough = (0.8 - 0.15 * attempt) * (0.7 if cost * count > _FREE else 1)
+            if best.is_safe and best.efficiency > enough:
+                if (probed := self._probed(best)) is best:
+                    return best
+                best = last = probed
             hopeless = attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
             hopeless |= size > 100 and best.efficiency * count < 2 * size  # too few to learn from
-            if (best.is_safe and best.efficiency > enough) or hopeless or last.efficiency == 0:
+            if hopeless or last.efficiency == 0:
                 break
             peaks = len(last.proposal.peaks)
-            grows = size <= _MOST_GROWN and (attempt or last.shortfall > 1 / _LEAST_EFFICIENCY)
-            added = min(2 + peaks // 2, _MOST_PEAKS - peaks) if grows else 0
+            grows = can_grow and (attempt or last.shortfall > 1 / _LEAST_EFFICIENCY)
+            added = min(2 + peaks // 3, _MOST_PEAKS - peaks) if grows else 0
             freedom = max(8.0, 3.0 * size) if attempt < 3 else max(5.0, size)
             proposal = self._improved(last, added, min(freedom, self._most_freedom))
             last = self._judged(self._try(proposal, count if attempt < 1 else 2 * count))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last
-        return best
+        return self._probed(best) if best.is_safe else best
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
         """Draws to keep in each chain, and proposals for each, that should pass `ess`."""

@@ -79,6 +79,10 @@ class Proposal:
         parts, top = self._parts(u)
         return top + np.log(parts.sum(axis=0))
 
+    def nearest(self, u: np.ndarray) -> np.ndarray:
+        """The peak that is likeliest to propose each point."""
+        return self._parts(u)[0].argmax(axis=0)
+
     def grown(
         self, u: np.ndarray, weights: np.ndarray, needs: np.ndarray, count: int
     ) -> "Proposal":
