@@ -31,11 +31,12 @@ _WORST_WEIGHT = 3e4
 _WITNESSES_SHARE = 0.15  # of the draws that a proposal is refitted to
 _FITTED = 3_000  # draws, that a mixture is refitted to
 _MOST_ATTEMPTS = 12
+_DRAWS_FOR_A_PEAK = 40  # in a trial, for each parameter
 _PROBES, _PROBE_MOVES = 256, 30
 # Walkers are missed where the proposals come this many times too seldom. They are drawn there, so
-# this share of them stands for about 0.01% of the mass.
-_MISSED, _MOST_MISSED = 200.0, 0.04
-_PROBES_SHARE = 0.05  # of the witnesses' weight, for the walkers that one probe adds
+# this share of them stands for under 0.1% of the mass, and a real gap draws nearly all.
+_MISSED, _MOST_MISSED = 1_000.0, 0.25
+_PROBES_SHARE = 0.01  # of the witnesses' weight, for the walkers that one probe adds
 _WARM_UP = 100  # steps in each chain
 _FREE = 40_000.0  # microseconds that nobody misses
 _PROPOSALS_AT_A_TIME = 20_000
@@ -226,11 +227,12 @@ class Metropolis:
             if hopeless or last.efficiency == 0:
                 break
             peaks = len(last.proposal.peaks)
-            grows = can_grow and (attempt or last.shortfall > 1 / _LEAST_EFFICIENCY)
+            grows = can_grow and (attempt > 0 or last.shortfall > 1 / _LEAST_EFFICIENCY)
             added = min(2 + peaks // 3, _MOST_PEAKS - peaks) if grows else 0
             freedom = max(8.0, 3.0 * size) if attempt < 3 else max(5.0, size)
             proposal = self._improved(last, added, min(freedom, self._most_freedom))
-            last = self._judged(self._try(proposal, count if attempt < 1 else 2 * count))
+            needed = min(_DRAWS_FOR_A_PEAK * size * len(proposal.peaks), _FITTED * 3) * grows
+            last = self._judged(self._try(proposal, max(count * (1 + (attempt > 0)), needed)))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last
         return self._probed(best) if best.is_safe else best

@@ -145,7 +145,8 @@ def _samplers(
         if few and target.is_exact and density.traits.cornered:
             yield Walk(metropolis)
             return
-        if target.is_exact and density.size <= _WALKED and target.cost < _CHEAP_TO_WALK:
+        is_quick = density.size <= _WALKED and target.cost < _CHEAP_TO_WALK
+        if few and target.is_exact and (is_quick or len(modes) > 1):
             yield Walk(metropolis)
         if is_wide and not rotates_first:
             yield from rotation("integrated", most_kicks=12)
