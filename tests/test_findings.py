@@ -183,7 +183,7 @@ def test_two_modes_are_weighed_and_reported():
 
 
 def test_chains_stuck_in_different_modes_are_not_trusted():
-    spec = "a ~ Normal(0, 2)\ny ~ Normal(a**2, 0.2)"
+    spec = "a ~ Normal(0.5, 2)\ny ~ Normal(a**2, 0.2)"
     fit = bf.fit(spec, {"y": [4, 5, 3.5]}, methods="posterior", sampler="nuts", ess=100, seed=1)
     assert "not_converged" in [f.code for f in fit.findings]
 

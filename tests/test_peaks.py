@@ -103,6 +103,16 @@ def test_the_walk_weighs_separate_peaks(monkeypatch):
     assert (posterior.draws("a") > 0).mean() == approx(special.expit(4 / 9), abs=0.04)
 
 
+def test_every_labelling_gets_its_share_even_under_nuts():
+    spec = "m[3] ~ Normal(0, 9)\ny ~ NormalMixture([1/3, 1/3, 1/3], m, 1)"
+    y = [-8.2, -7.5, 0.3, 0.1, 9.0, 8.1]
+    fit = bf.fit(spec, {"y": y}, methods="posterior", sampler="nuts", ess=100, seed=1)
+    draws = np.array([fit.posterior.draws(f"m[{k}]").ravel() for k in range(3)])
+    counts = np.unique(np.argsort(draws, axis=0), axis=1, return_counts=True)[1]
+    assert len(counts) == 6
+    assert stats.chisquare(counts).pvalue > 0.001
+
+
 def test_chains_that_miss_a_region_are_doubted(monkeypatch):
     class OneSided(sample.Nuts):
         def __init__(self, target, modes, _, *rest):

@@ -6,6 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayesfit.binding.laws import support
+from bayesfit.binding.values import Known
 from bayesfit.compiler.prior import Target
 from bayesfit.compiler.rows import Rows
 from bayesfit.errors import listing
@@ -142,6 +144,13 @@ def _unbounded(rows: Rows, target: Target, mode: Mode) -> Iterator[Finding]:
         )
 
 
+def _has_two_ends(rows: Rows, direction: np.ndarray) -> bool:
+    """Whether all the parameters that change along it are bounded on both sides."""
+    prior, moving = rows.density.prior, np.abs(direction) > 1e-3 * np.abs(direction).max()
+    ends = (support(p.law) for p in prior.continuous if moving[prior.slices[p.name]].any())
+    return all(isinstance(e, Known) and np.isfinite(e.array).all() for pair in ends for e in pair)
+
+
 def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> Iterator[Finding]:
     mode, method, objective = found.best, METHOD_NAMES[target], _objective_name(target)
     declared = rows.kinds != "named"
@@ -152,10 +161,15 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
     def report(code: str, names: tuple[str, ...], message: str) -> Finding:
         return Finding(code, target, names, message)
 
+    # Shares can run away together too, but only along a ridge to the edge of their range.
+    is_endless = mode.runaway is not None and not _has_two_ends(rows, mode.runaway)
     moot = named(reading.moot)
+    adrift: tuple[str, ...] = ()
+    if mode.runaway is not None and not is_endless:
+        moot, adrift = (), moot
     also = f" That leaves {listing(moot)} without a value." if moot else ""
     infinite = rows.named(np.isinf(reading.estimates) & declared)
-    if infinite or mode.runaway is not None:
+    if infinite or is_endless:
         infinite = infinite or moot or named(reading.heading != 0)
         yield report(
             "infinite",
@@ -166,7 +180,8 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
             f"{_remedy(target)}.",
         )
         also, moot = "", ()
-    at_edge = (reading.heading != 0) & np.isfinite(reading.estimates) & (mode.edge is not None)
+    at_edge = (reading.heading != 0) & np.isfinite(reading.estimates)
+    at_edge &= mode.edge is not None or not is_endless
     if edge := rows.named((at_edge | reading.rough & bool(mode.walls)) & declared):
         values = ", ".join(
             f"`{name}` = {reading.estimates[rows.names.index(name)]:.6g}" for name in edge[:6]
@@ -178,7 +193,7 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
             f"error.{also} Read its profile interval or the posterior; if the edge is a prior's "
             "bound, widen the prior.",
         )
-    if names := named(reading.unidentified):
+    if names := named(reading.unidentified) + adrift:
         yield report(
             "not_identified",
             names,

@@ -178,9 +178,9 @@ class Profiler:
             return estimate, inside
         if (point := walk.find(root, root)) is not None:
             return float(self._value(row, point)), point
-        values = self._value(row, inside + np.outer([1, 2, 3], walk.x - inside))
-        is_leaving = side * (values[1] - values[0]) > 1e-9 * abs(values[0])
-        return float(limit_of(values[:, None])[0] if is_leaving else values[0]), walk.x
+        last = float(self._value(row, walk.x))
+        limit = float(limit_of(lambda steps: self._value(row, walk.x + steps * (walk.x - inside))))
+        return (limit if side * (limit - last) > 0 else last), walk.x
 
     def _extremes(self, row: int, root: float, seen: list[np.ndarray]) -> list[float]:
         """For a row that is no function of one linear combination, and so turns as it goes."""

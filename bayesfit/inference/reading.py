@@ -1,5 +1,6 @@
 """What a mode says about each reported row: a value with an error, a limit, or nothing."""
 
+from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
@@ -10,7 +11,7 @@ from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.separation import examine
 
-_FAR = 30  # steps along a runaway, over which a slow approach to a limit looks unlike a line
+_FAR = 1e5  # steps; that far out, even a slow approach to a limit has ended
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,14 +36,17 @@ class Reading:
         return np.isfinite(self.errors)
 
 
-def limit_of(values: np.ndarray) -> np.ndarray:
-    """Where each column is going, from three points evenly spaced on its way."""
-    values = np.where(np.isnan(values), values[0], values)
+def limit_of(path: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Where each column is going, as `path` is given more and more steps."""
+    near, far = (path(steps * np.array([[1.0], [2.0], [3.0]])) for steps in (1, _FAR))
+    start = path(np.zeros((1, 1)))[0]
+    near = np.where(np.isnan(near), start, near)
+    values = np.where(np.isnan(far).any(axis=0), near, far)  # a ratio of two overflows is NaN
     first, second = np.abs(np.diff(values, axis=0))
     diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + 1e-9 * np.abs(values[2]))
-    vanishes = np.abs(values[2]) < 1e-3 * np.abs(values[1])
+    vanishes = np.abs(values[2]) < 1e-9 * np.abs(start)
     return np.where(
-        diverges, np.copysign(np.inf, values[1] - values[0]), np.where(vanishes, 0.0, values[2])
+        diverges, np.copysign(np.inf, values[2] - start), np.where(vanishes, 0.0, values[2])
     )
 
 
@@ -79,7 +83,7 @@ def read(rows: Rows, mode: Mode) -> Reading:
         path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
         approach = path[1] - rows(x - mode.runaway, choice)
         moving = (np.abs(approach) > 30 * noise) & (heading == 0)
-        far = limit_of(rows(x + np.outer([0, _FAR, 2 * _FAR], mode.runaway), choice))
+        far = limit_of(lambda steps: rows(x + steps * mode.runaway, choice))
         limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), far, path[2])
         moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
         unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))

@@ -74,7 +74,7 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
             modes = modes or _massive([best])
         if improper := improper_parameters(density, best):
             return Sample(None, "none", (_improper(rows, improper),))
-        target = Target(density, modes[0] if modes else best)
+        target = Target(density, modes[0] if modes else best, modes[1:])
         witnesses = gather(found.populations, target.mode, generator)
         for sampler in _samplers(target, modes, witnesses, settings, generator, progress):
             if isinstance(sampler, Nuts):
@@ -87,7 +87,8 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
         findings = list(_doubts(rows, result, settings))
         if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
             findings += _unvisited(rows, result.chains, witnesses)
-        findings += [*_several_modes(rows, modes, result, sampler), *_heavy_tails(rows, result)]
+        is_weighed = not isinstance(sampler, Nuts) or target.symmetry.relates(modes)
+        findings += [*_several_modes(rows, modes, result, is_weighed), *_heavy_tails(rows, result)]
     checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
     checked = "theorem" if found.has_one_peak else checked
     return Sample(result.chains, sampler.name, tuple(findings), result.ess, result.r_hat, checked)
@@ -297,14 +298,14 @@ def _heavy_tails(rows: Rows, result: Judged) -> Iterator[Finding]:
 
 
 def _several_modes(
-    rows: Rows, modes: list[Mode], result: Judged, sampler: Sampler
+    rows: Rows, modes: list[Mode], result: Judged, is_weighed: bool
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []
     peaks = [
         m
         for m, share in zip(modes, shares, strict=True)
-        if share > 0.02 and m.choice == modes[0].choice
+        if share > 0.02 * shares[0] and m.choice == modes[0].choice
     ]
     if len(peaks) < 2:
         return
@@ -319,7 +320,7 @@ def _several_modes(
         "Look at fit.plot(), and tell the peaks apart with priors; in a mixture, declare the "
         "means as Ordered."
     )
-    if not isinstance(sampler, Nuts):
+    if is_weighed:
         message = (
             f"The posterior of {listing(names)} has {len(peaks)} separate peaks. The draws cover "
             f"them, but a mean between peaks describes none. {remedy}"

@@ -1,5 +1,7 @@
 """The posterior of the continuous parameters, with choices summed and Normal effects integrated."""
 
+from collections.abc import Sequence
+
 import numpy as np
 from scipy import special
 
@@ -9,6 +11,7 @@ from bayesfit.inference.conditional import Conditionals
 from bayesfit.inference.landscape import Landscape
 from bayesfit.inference.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
+from bayesfit.sampling.symmetry import Symmetry
 
 
 class Target:
@@ -16,11 +19,13 @@ class Target:
     sampler, which then corrects for the difference.
     """
 
-    def __init__(self, density: Density, mode: Mode) -> None:
+    def __init__(self, density: Density, mode: Mode, others: Sequence[Mode] = ()) -> None:
         self.density, self.mode = density, mode
         self.choices = range(len(density.prior.combinations))
         self.landscape = Landscape(density, mode.inside, mode.choice)
         self.is_exact, self.cost = self.landscape.is_exact, self.landscape.cost * len(self.choices)
+        peaks = [mode, *others] if self.is_exact else [mode]
+        self.symmetry = Symmetry(density.prior, peaks, self.values, np.random.default_rng(0))
 
     def coefficients(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray]:
         return self.density.prior.forward(x, choice, "posterior")
@@ -42,10 +47,12 @@ class Target:
         self, x: np.ndarray, stats: dict[str, np.ndarray], generator: np.random.Generator
     ) -> Chains:
         """Chains of `x`, with the choices and the effects drawn exactly, given each point."""
-        points = x.reshape(x.shape[0] * x.shape[1], x.shape[2])
+        shape = x.shape
+        points = self.symmetry.shuffled(x.reshape(shape[0] * shape[1], shape[2]), generator)
+        x = points.reshape(shape)
         choice, stats = np.zeros(len(points), dtype=int), dict(stats)
         if len(self.choices) > 1:
-            logs = self.by_choice(points if x.shape[2] else points[:1])
+            logs = self.by_choice(points if shape[2] else points[:1])
             choice, stats["choice_shares"] = draw_choices(logs, len(points), generator)
         z = generator.standard_normal((len(points), self.density.effect_count))
         for k in np.unique(choice) if self.density.effects else ():
