@@ -1,6 +1,7 @@
 """The library's front door: text to a model, and a model and data to a fit."""
 
 import inspect
+import re
 import secrets
 from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field, replace
@@ -15,7 +16,8 @@ from bayesfit.binding.binder import bind
 from bayesfit.binding.bound import Bound
 from bayesfit.binding.expansion import bind_regression
 from bayesfit.compiler.model import build_model
-from bayesfit.data.table import as_table
+from bayesfit.data.column import FileOptions
+from bayesfit.data.table import Table, as_table
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.inference.locate import locate
@@ -85,6 +87,7 @@ class Model:
     title: str | None = field(compare=False)
     data: Any = field(compare=False)
     start: Mapping[str, Any] = field(compare=False)
+    file_options: FileOptions = field(compare=False, default_factory=FileOptions)
 
     def __init__(
         self,
@@ -112,14 +115,25 @@ class Model:
         weights = source.weights if weights is None else weights
         start = MappingProxyType(dict(source.start))
         vars(self).update(
-            notation=notation, weights=weights, title=source.title, data=source.data, start=start
+            notation=notation,
+            weights=weights,
+            title=source.title,
+            data=source.data,
+            start=start,
+            file_options=FileOptions(source.encoding, source.sheet),
         )
 
     @property
     def source(self) -> SpecFile:
         """Everything that this model was made from."""
         source = SpecFile(
-            str(self), self.data, self.title, weights=self.weights, start=dict(self.start)
+            str(self),
+            self.data,
+            self.title,
+            weights=self.weights,
+            start=dict(self.start),
+            encoding=self.file_options.encoding,
+            sheet=self.file_options.sheet,
         )
         if isinstance(formula := self.notation, Regression):
             return replace(
@@ -136,8 +150,19 @@ class Model:
     def __repr__(self) -> str:
         return f"Model({str(self)!r})"
 
+    def table(
+        self, data: Any = None, encoding: str | None = None, sheet: str | int | None = None
+    ) -> Table:
+        """`data`, or else the spec file's own, which is read as that file says."""
+        own = self.file_options if data is None else FileOptions()
+        wanted = frozenset(word.strip("`") for word in re.findall(r"`[^`]+`|[\w.]+", str(self)))
+        options = FileOptions(
+            encoding or own.encoding, own.sheet if sheet is None else sheet, wanted
+        )
+        return as_table(self.data if data is None else data, options)
+
     def bind(self, data: Any = None) -> Bound:
-        table = as_table(self.data if data is None else data)
+        table = self.table(data)
         with np.errstate(all="ignore"):
             if isinstance(self.notation, Regression):
                 return bind_regression(self.notation, table, self.weights)
@@ -200,6 +225,8 @@ class Model:
         ess: int = 1000,
         draws: int | None = None,
         progress: bool | None = None,
+        encoding: str | None = None,
+        sheet: str | int | None = None,
         **unknown: Any,
     ) -> Fit:
         """docs/api.md describes the options."""
@@ -210,7 +237,7 @@ class Model:
         draws = None if draws is None else check_whole("draws", draws, 20, 100_000)
         settings = Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
         wanted, level = _methods(methods), check_level(level)
-        problem = Problem(self.bind(data), level)
+        problem = Problem(self.bind(self.table(data, encoding, sheet)), level)
         problem, answers, findings = solve(
             problem, wanted, dict(self.start) | as_mapping("start", start), settings
         )
@@ -225,7 +252,12 @@ def _from_source(source: SpecFile) -> Model:
         priors=source.priors,
         weights=source.weights,
     )
-    vars(model).update(title=source.title, data=source.data, start=MappingProxyType(source.start))
+    vars(model).update(
+        title=source.title,
+        data=source.data,
+        start=MappingProxyType(source.start),
+        file_options=FileOptions(source.encoding, source.sheet),
+    )
     return model
 
 
@@ -268,7 +300,7 @@ def fit(spec: "str | PathLike[str] | Model", data: Any = None, **options: Any) -
     `spec` is model text, a formula, a spec file's path or a `Model`. `data` is a pandas or polars
     frame, a dict of arrays and numbers, or a file's path. The options are those of `Model`
     (`family`, `link`, `priors`, `weights`) and of `Model.fit` (`methods`, `start`, `seed`, `level`,
-    `sampler`, `ess`, `draws`, `progress`).
+    `sampler`, `ess`, `draws`, `progress`, `encoding`, `sheet`).
     """
     describing, fitting = split_options(options)
     return Model(spec, **describing).fit(data, **fitting)

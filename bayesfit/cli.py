@@ -43,9 +43,15 @@ def _repeated(parser: argparse.ArgumentParser, flag: str, form: str, meaning: st
     )
 
 
+def _file_options(parser: argparse.ArgumentParser) -> None:
+    parser.add_argument("--encoding", metavar="NAME", help="a CSV file's, such as cp1252")
+    parser.add_argument("--sheet", metavar="NAME", help="the workbook's sheet to read")
+
+
 def _model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("spec", metavar="SPEC", help="a spec file, a formula or model text")
     parser.add_argument("data", metavar="DATA", nargs="?", help=_DATA)
+    _file_options(parser)
     parser.add_argument("--family", help="a formula's family, such as poisson (default: gaussian)")
     parser.add_argument("--link", help="a formula's link, such as probit")
     _repeated(parser, "--prior", "NAME=PRIOR", "such as 'x=Normal(0, 1)'")
@@ -63,6 +69,7 @@ def _csv_options(parser: argparse.ArgumentParser) -> None:
 
 def _new_data_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("new", metavar="NEW", help=_DATA)
+    _file_options(parser)
     parser.add_argument("--method", help="mle, map or posterior (default: the fit's first)")
     _csv_options(parser)
 
@@ -168,8 +175,11 @@ def _say(message: object) -> None:
 
 
 def main(arguments: Sequence[str] | None = None) -> int:
-    if isinstance(sys.stdout, io.TextIOWrapper):
-        sys.stdout.reconfigure(errors="backslashreplace")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):  # a file or a pipe gets UTF-8, whatever the locale
+            stream.reconfigure(
+                encoding=None if stream.isatty() else "utf-8", errors="backslashreplace"
+            )
     try:
         _run(sys.argv[1:] if arguments is None else arguments)
         sys.stdout.flush()

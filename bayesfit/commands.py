@@ -81,6 +81,11 @@ def _given(options: Namespace, *names: str) -> dict[str, Any]:
     return {name: value for name in names if (value := getattr(options, name)) is not None}
 
 
+def _data(model: "Model", options: Namespace) -> Any:
+    settings = _given(options, "encoding", "sheet")
+    return model.table(options.data, **settings) if settings else options.data
+
+
 def _numbers(flag: str, assignments: list[tuple[str, str]]) -> dict[str, Any]:
     values = {}
     for name, text in assignments:
@@ -119,7 +124,7 @@ def fit(options: Namespace) -> None:
         raise BayesfitError("--by gives one table, so it cannot go with --plot, --report or --save")
     if options.plot is not None:
         picture_format(options.plot)
-    settings = _given(options, "methods", "seed", "level", "sampler", "ess")
+    settings = _given(options, "methods", "seed", "level", "sampler", "ess", "encoding", "sheet")
     settings["start"] = _numbers("--start", options.start)
     model = _model(options, *outputs)
     if options.by:
@@ -146,7 +151,8 @@ def examples(options: Namespace) -> None:
 
 
 def explain(options: Namespace) -> None:
-    print(printable_lines(_model(options).explain(options.data)))
+    model = _model(options)
+    print(printable_lines(model.explain(_data(model, options))))
 
 
 def show(options: Namespace) -> None:
@@ -177,7 +183,7 @@ def _method(result: "Fit", options: Namespace) -> str:
 
 def predict(options: Namespace) -> None:
     result = _open(options.fit, options.output, options.new)
-    settings = _given(options, "interval", "level", "draws", "response")
+    settings = _given(options, "interval", "level", "draws", "response", "encoding", "sheet")
     frame = result.predict(options.new, _method(result, options), **settings)
     _write_frame(frame, options.json, options.output)
 
@@ -189,6 +195,7 @@ def classify(options: Namespace) -> None:
         options.column,
         method=_method(result, options),
         shares="equal" if options.equal_shares else None,
+        **_given(options, "encoding", "sheet"),
     )
     _write_frame(frame, options.json, options.output)
 
@@ -215,7 +222,8 @@ def compare(options: Namespace) -> None:
 
 def simulate(options: Namespace) -> None:
     values = _numbers("--value", options.value)
-    frame = _model(options, options.output).simulate(
-        options.data, values=values or None, **_given(options, "rows", "draws", "seed")
+    model = _model(options, options.output)
+    frame = model.simulate(
+        _data(model, options), values=values or None, **_given(options, "rows", "draws", "seed")
     )
     _write_frame(frame, options.json, options.output)

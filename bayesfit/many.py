@@ -16,11 +16,11 @@ import pandas as pd
 
 from bayesfit.api import Model, check_whole, split_options
 from bayesfit.backend.threads import serial_numpy
-from bayesfit.data.table import Table, as_table
+from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, DataError, SpecError, listing
 from bayesfit.language.formula import parse_formula
 from bayesfit.language.regression import Regression, has_dot
-from bayesfit.language.syntax import Name
+from bayesfit.language.syntax import names_in
 from bayesfit.sampling.progress import Progress
 
 _NUMBERS = (
@@ -73,7 +73,7 @@ def fit_many(
             f"executor must be a concurrent.futures executor, not {type(executor).__name__}; "
             "for Dask, pass client.get_executor()"
         )
-    table = as_table(model.data if data is None else data)
+    table = model.table(data, fitting.pop("encoding", None), fitting.pop("sheet", None))
     codes = _codes(table, keys)
     length, members = len(codes), _members(codes)
     used = table.select(_used_columns(model, table, keys))
@@ -143,10 +143,10 @@ def _used_columns(model: Model, table: Table, keys: Sequence[str]) -> list[str]:
         names = {node.name for line in notation.statements for node in notation.mentions(line)}
         names |= set(notation.declarations)
     elif has_dot(notation.right):
-        names = set(table) - set(keys)
+        names = (set(table.variables) - set(keys)) | {n.name for n in names_in(notation.response)}
     else:
         roots = [notation.response, notation.second, *parse_formula(notation.right).expressions]
-        names = {n.name for root in roots if root for n in root.walk() if isinstance(n, Name)}
+        names = {node.name for node in names_in(*roots)}
     return [name for name in table if name in names or name == model.weights]
 
 

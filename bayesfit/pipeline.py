@@ -2,6 +2,7 @@
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import chain
 from typing import Any, Literal
 
 import numpy as np
@@ -133,7 +134,7 @@ class _Solver:
 def _about_the_data(problem: Problem) -> Iterator[Finding]:
     rows = problem.bound.scope.rows
     labels = (label for name in rows.tables for label in rows.source.labels_read(name))
-    for doubt in rows.source.doubts(labels):
+    for doubt in rows.source.doubts(chain(labels, rows.untyped)):
         yield Finding("encoding", None, (), f"{doubt}.")
     for loss in rows.dropped:
         yield Finding(

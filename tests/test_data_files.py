@@ -37,6 +37,17 @@ def assert_clean(table):
 
 SAVED = {
     "clean": CLEAN,
+    "ditto marks": 'x,y,g,note\n1.5,1200,a,"hot, dry"\n-2.25,30,b,"\n3,,a,"\n',
+    "ditto marks side by side": 'u,v,x,y,g\nk,l,1.5,1200,a\n",",-2.25,30,b\n",m,3,,a\n',
+    "a stray quote": 'x,u,y,g\n1.5,"5 in,1200,a\n-2.25,6,30,b\n3,7",,a\n',
+    "a cell of two lines": 'x,u,y,g\n1.5,"one,\ntwo, ""b"" ",1200,a\n-2.25,6,30,b\n3,7,,a\n',
+    "spaced quotes": '"x", "y", "g", "u"\n1.5, 1200, "a", "k, l"\n-2.25, 30, "b", m\n3, , a, n',
+    "write.table": '"x" "y" "g"\n"1" 1.5 1200 "a"\n"2" -2.25 30 "b"\n"3" 3 NA "a"\n',
+    "row names and tabs": "x\ty\tg\n1\t1.5\t1200\ta\n2\t-2.25\t30\tb\n3\t3\tNA\ta\n",
+    "row names and commas": '"x","y","g"\n"1",1.5,1200,"a"\n"2",-2.25,30,"b"\n"3",3,NA,"a"\n',
+    "comments": "# one, two, three\n#\n# four, 5, six, seven\n" + CLEAN,
+    "a comment above tabs": "# one, two, three\n" + CLEAN.replace(",", "\t"),
+    "a header as a comment": "# made today\n# " + CLEAN,
     "no last line end": CLEAN.strip(),
     "windows": CLEAN.replace("\n", "\r\n"),
     "old mac": CLEAN.replace("\n", "\r"),
@@ -102,31 +113,30 @@ def test_a_few_labels_among_many_numbers(read, encoding, words):
     assert table["g"].levels == tuple(sorted(words.split()))
 
 
-@pytest.mark.parametrize(
-    ("encoding", "words"), [("cp1250", "Plzeň Brno"), ("cp932", "ﾃｽﾄ ｺﾝﾄﾛｰﾙ"), ("cp1252", "m² m³")]
-)
-def test_a_toss_up_between_code_pages_is_refused_only_where_it_matters(read, encoding, words):
-    table = read(labelled_rows(words.split()).encode(encoding))
-    assert_array_equal(table.numbers("y")[:3], [0.5, 7.5, 3.5])
-    with pytest.raises(DataError, match=r"data\.csv does not say which encoding.*UTF-8"):
-        table["g"]
+def test_a_guessed_code_page_is_named_wherever_it_matters(read):
+    def messages(formula, text, encoding):
+        fit = bf.fit(formula, read(text.encode(encoding)), methods="mle")
+        return [finding.message for finding in fit.findings if finding.code == "encoding"]
+
+    labels, names = labelled_rows(["남", "여"]), "y,größe\n1,1\n3,2\n2,3\n5,4\n"
+    assert "read as cp949" in messages("y ~ g", labels, "cp949")[0]
+    assert "`größe`" in messages("y ~ .", names, "cp1252")[0]
+    assert messages("y ~ 1", labels, "cp949") == messages("y ~ g", labels, "utf-8") == []
+    assert messages("y ~ größe", names, "cp1252") == []
+    with pytest.raises(bf.SpecError, match="does not say which encoding"):
+        messages("y ~ große", names, "cp1252")
 
 
-def test_a_doubtful_code_page_is_a_finding_and_a_sure_one_is_not(read):
-    def codes(words, encoding):
-        table = read(labelled_rows(words.split()).encode(encoding))
-        return [finding.code for finding in bf.fit("y ~ g", table, methods="mle").findings]
-
-    assert codes("groß klein", "cp1252") == ["encoding"]
-    assert codes("groß klein", "utf-8") == codes("남 여", "cp949") == []
-
-
-def test_a_name_in_doubt_serves_only_if_the_user_typed_it(read):
-    table = read("y,groß\n1,1\n3,2\n2,3\n5,4\n".encode("cp1252"))
-    assert bf.fit("y ~ groß", table, methods="mle").findings == ()
-    for formula in ("y ~ .", "y ~ größe"):
-        with pytest.raises(bf.BayesfitError, match="does not say which encoding"):
-            bf.fit(formula, table, methods="mle")
+def test_a_named_encoding_is_no_guess(tmp_path):
+    (path := tmp_path / "data.csv").write_bytes(labelled_rows(["m²", "m³"]).encode("cp1252"))
+    fit = bf.fit("y ~ g", path, encoding="cp1252", methods="mle")
+    assert (fit.findings, fit.mle.table.index[1]) == ((), "g[T.m³]")
+    assert len(fit.predict(path, encoding="cp1252")) == 300
+    (spec := tmp_path / "m.toml").write_text('model="y ~ g"\ndata="data.csv"\nencoding="cp1252"')
+    assert bf.fit(spec, methods="mle").mle.table.equals(fit.mle.table)
+    for encoding, words in (("utf-8", "line 2 of data.csv is not utf-8"), ("rot13", "unknown")):
+        with pytest.raises(DataError, match=words):
+            bf.fit("y ~ g", path, encoding=encoding)
 
 
 @pytest.mark.parametrize(
@@ -160,7 +170,7 @@ def test_floats_survive_exactly(read):
         ("x,y\n1,2\n3,4,5\n6,7\n", "line 3 .* 3 cells"),
         ("x,y\n1,2\n3\n6,7\n", "line 3 .* 1 cell "),
         ("x,y\n1,5,2\n2,5,3\n3,5,4\n", "line 2 .* 3 cells"),
-        ('x,y\n1,a\n2,"b\n3,c\n', "line 3 .* quote"),
+        ('y,x\n1,a\n2,"b\n3,c\n', "line 3 .* quote"),
         ("Title\n\nx,y\n1,2\n \n\n2,3\nn.d.,4\n", r"`n.d.` in row 3 \(line 8 of data.csv\)"),
         ("x;y\n1.234;1\n2.345;2\n", "ambiguous.*thousands"),
         ('x,y\n"1,234",1\n"2,345",2\n', "ambiguous.*thousands"),
@@ -247,3 +257,48 @@ def test_any_text_gives_columns_of_one_length_or_a_data_error(tmp_path_factory, 
         table = as_table(path)
         columns = [read(name) for name in table.names for read in (table.factor, table.__getitem__)]
         assert len({column.values.shape for column in columns}) <= 1
+
+
+@pytest.mark.parametrize(
+    ("text", "words"),
+    [
+        ("g,x,y\n,kg,cm\na,1,2\nb,3,4\n", "header of two rows: row 2 .*`kg`, `cm`"),
+        ("id,score,score\ng,x,y\na,1,2\nb,3,4\n", "header of two rows"),
+        ('x,g\n1,a\n2,"\n3,"\n', "line 3.*ditto mark"),
+        ("x,g\n1,5,a\n2,5,b\n", "line 2 .*row names"),
+    ],
+)
+def test_an_ambiguous_layout_is_refused_with_its_cause(read, text, words):
+    with pytest.raises(DataError, match=words):
+        read(text)["g"]
+
+
+def test_a_parquet_files_index_is_no_predictor_unless_it_is_named(tmp_path):
+    frame = pd.DataFrame({"x": [1, 2, 3, 4, 6], "y": [1, 3, 2, 5, 5]}, index=[9, 4, 7, 1, 3])
+    for name in (None, "id"):
+        frame.rename_axis(name).to_parquet(path := tmp_path / "data.parquet")
+        assert list(bf.fit("y ~ .", path, methods="mle").mle.table.index[:-1]) == ["Intercept", "x"]
+    assert "id" in bf.fit("y ~ id", path, methods="mle").mle.table.index
+
+
+def test_the_sheet_with_the_models_columns_and_its_times_of_day(tmp_path):
+    book = openpyxl.Workbook()
+    for row in (["Trial report"], ["Year", 2024], ["Version", 2]):
+        book.active.append(row)
+    for title, slope in (("first", 24), ("second", 48)):
+        sheet = book.create_sheet(title)
+        sheet.append(["clock", "y"])
+        for hour, noise in ((0, 1), (6, -1), (12, -1), (18, 1)):
+            sheet.append([dt.time(hour), slope * hour / 24 + noise])
+    book.save(path := tmp_path / "data.xlsx")
+
+    def slope(**options):
+        return bf.fit("y ~ clock", path, methods="mle", **options).mle.table.estimate["clock"]
+
+    assert [slope(), slope(sheet="second"), slope(sheet=2)] == pytest.approx([24, 48, 48])
+    with pytest.raises(
+        bf.BayesfitError, match=r"the sheet `Sheet` has.*`first`, `second` with sheet="
+    ):
+        slope(sheet="Sheet")
+    with pytest.raises(DataError, match="no sheet `third`"):
+        slope(sheet="third")

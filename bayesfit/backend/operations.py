@@ -10,6 +10,7 @@ import pytensor.tensor as pt
 from pytensor.gradient import disconnected_grad
 from pytensor.graph.basic import Constant
 
+from bayesfit.backend.building import building
 from bayesfit.backend.program import Program
 
 
@@ -78,8 +79,9 @@ ROW_BY_ROW = (*ELEMENTWISE, "columns", "softmax", "row_totals")
 
 @lru_cache(maxsize=256)
 def _program(name: str, patterns: tuple[tuple[int | None, ...], ...]) -> Program:
-    inputs = [pt.tensor(dtype="float64", shape=pattern) for pattern in patterns]
-    return Program(inputs, [OPERATIONS[name](*inputs)])
+    with building():
+        inputs = [pt.tensor(dtype="float64", shape=pattern) for pattern in patterns]
+        return Program(inputs, [OPERATIONS[name](*inputs)])
 
 
 def compute(name: str, arrays: Sequence[np.ndarray]) -> np.ndarray:

@@ -30,7 +30,7 @@ from bayesfit.binding.values import (
     with_axes,
 )
 from bayesfit.data.table import Table
-from bayesfit.errors import BayesfitError, SpecError, listing, suggest
+from bayesfit.errors import BayesfitError, SpecError, suggest
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Node, Statement
 
@@ -290,10 +290,9 @@ class Binder(Scope):
 
     def _idle(self, statement: Statement) -> BayesfitError:
         name, columns = statement.name, self.rows.source.names
-        remedy = f"the data's columns are {listing(columns)}" if columns else "no data was given"
         return statement.target.span.error(
             f"`{name}` is not in the data, so it is a parameter, but no observation depends on it",
-            suggest(name, columns, f"use it or remove it; {remedy}"),
+            suggest(name, columns, f"use it or remove it; {self.rows.source.contents}"),
         )
 
     @cached_property

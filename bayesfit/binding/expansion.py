@@ -1,5 +1,7 @@
 """A formula and its data to a spec."""
 
+from dataclasses import replace
+
 import numpy as np
 
 from bayesfit.binding.binder import Binder
@@ -29,18 +31,16 @@ def _without_dot(right: Span, columns: list[str]) -> Span:
 
 def bind_regression(regression: Regression, table: Table, weights: str | None) -> Bound:
     left = names_in(regression.response, regression.second)
-    right = regression.right
+    right, others = regression.right, []
     if has_dot(right):
         taken = {weights, *(node.name for node in left)}
-        others = [name for name in table.names if name not in taken]
-        for doubt in table.doubts(others):  # a name that the user did not type is not confirmed
-            raise DataError(doubt)
+        others = [name for name in table.variables if name not in taken]
         right = _without_dot(right, others)
     mentioned = left + names_in(*parse_formula(right).expressions)
     columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
     call = f"linear({quote_text(right.text)}"
     factors = factor_names(parse(f"eta = {call})\ny ~ Normal(eta)"))
-    scope = Scope(select_rows(table, [columns], factors, weights))
+    scope = Scope(replace(select_rows(table, [columns], factors, weights), untyped=tuple(others)))
     for node in mentioned:
         if node.name not in table:
             scope.resolve(node)

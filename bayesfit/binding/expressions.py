@@ -71,11 +71,11 @@ class Scope:
         raise self.undefined(node)
 
     def undefined(self, node: Name) -> BayesfitError:
-        columns = self.rows.source.names
-        remedy = f"the data's columns are {listing(columns)}" if columns else "no data was given"
-        hint = suggest(node.name, [*self.declared(), *columns], remedy)
-        if not node.name.isascii():
-            hint = "; ".join([hint, *self.rows.source.doubts(columns)])
+        source = self.rows.source
+        known = [*self.declared(), *source.names]
+        hint = suggest(
+            node.name, known * (node.name.isascii() or not source.doubts(known)), source.contents
+        )
         return node.span.error(f"`{node.name}` is not a column or a declared parameter", hint)
 
     def is_column(self, node: Node) -> bool:

@@ -29,6 +29,7 @@ class Rows:
     weights: Mapping[str, np.ndarray]
     weights_name: str | None
     dropped: tuple[Dropped, ...]
+    untyped: tuple[str, ...] = ()  # columns that `.` brought in, whose names the user did not write
 
     def __contains__(self, name: object) -> bool:
         return name in self.tables

@@ -8,8 +8,8 @@ import numpy as np
 import pytensor
 import pytensor.tensor as pt
 
+from bayesfit.backend.building import building
 from bayesfit.backend.program import Program, Routine
-from bayesfit.compiler.graph import building
 
 
 def gradient_of(scalar: Any, variables: Sequence[Any]) -> list[Any]:

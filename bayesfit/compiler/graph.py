@@ -1,11 +1,7 @@
 """Bound values and laws as PyTensor tensors and PyMC distributions."""
 
-import sys
-import threading
-import warnings
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from typing import Any, cast
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import numpy as np
 import pymc as pm
@@ -13,6 +9,7 @@ import pytensor.tensor as pt
 from cachetools import LRUCache
 from scipy import sparse
 
+from bayesfit.backend.building import building
 from bayesfit.backend.operations import OPERATIONS
 from bayesfit.binding.bound import Law
 from bayesfit.binding.values import Apply, Known, Unknown, Value, walk
@@ -21,26 +18,7 @@ from bayesfit.language.distributions import PRACTICALLY_INFINITE
 
 # Rewrites look for these, as in 1 - p and x ** 2, so they are part of a graph, not its input.
 _LITERALS = (-1.0, 0.0, 0.5, 1.0, 2.0)
-_C_LOOP = "pytensor.link.c.cvm"
-_PYTENSOR = threading.RLock()
 _CACHE: LRUCache[Any, Any] = LRUCache(256)
-
-
-@contextmanager
-def building() -> Iterator[None]:
-    """Guards work on graphs: PyTensor is not thread-safe, and warns of nothing a user can mend."""
-    with _PYTENSOR, warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        # Importing this module runs a C++ compiler, even for PyTensor's pure Python modes, which
-        # do without it if the import fails.
-        blocked = _C_LOOP not in sys.modules
-        if blocked:
-            sys.modules[_C_LOOP] = cast(Any, None)
-        try:
-            yield
-        finally:
-            if blocked:
-                del sys.modules[_C_LOOP]
 
 
 def _is_literal(value: Known) -> bool:

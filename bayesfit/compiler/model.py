@@ -7,10 +7,11 @@ import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval, Ordered
 
+from bayesfit.backend.building import building
 from bayesfit.binding.bound import Bound, Parameter, Quantity
 from bayesfit.binding.laws import support
 from bayesfit.binding.values import Known, Unknown, Value
-from bayesfit.compiler.graph import Graph, building
+from bayesfit.compiler.graph import Graph
 from bayesfit.compiler.simplex import StickBreaking
 
 

@@ -8,8 +8,6 @@ from typing import Any, Literal
 import numpy as np
 import pandas as pd
 
-from bayesfit.data.encoding import Doubt
-
 Kind = Literal["number", "boolean", "label", "datetime"]
 RawColumns = list[tuple[Any, Any]]  # each name, and its cells as they were given
 
@@ -56,6 +54,15 @@ class Column:
         return Column(self.name, codes, "label", spell(seen, self.kind))
 
 
+@dataclass(frozen=True)
+class FileOptions:
+    """How to read a file. Without `sheet`, a workbook's is the one with most `wanted` columns."""
+
+    encoding: str | None = None
+    sheet: str | int | None = None
+    wanted: frozenset[str] = frozenset()
+
+
 @dataclass(frozen=True, eq=False)
 class Origin:
     """Where a table came from: how to name its rows, and how its text spells numbers."""
@@ -65,7 +72,9 @@ class Origin:
     row_numbers: np.ndarray | None = None  # as a spreadsheet shows them
     row_noun: str = "line"
     decimal_marks: str = ""  # "." or "," if the file settles it, both if either is likely
-    doubt: Doubt | None = None
+    guessed_encoding: str | None = None
+    sheets: tuple[str, ...] = ()  # a workbook's, with the one that was read first
+    index_columns: tuple[str, ...] = ()  # those in which a Parquet file keeps a frame's index
     positions: np.ndarray | None = None  # of these rows in the source, if they are only some
 
     def take(self, rows: np.ndarray) -> "Origin":

@@ -2,6 +2,7 @@
 
 from contextlib import suppress
 from dataclasses import replace
+from datetime import datetime, time, timedelta
 from typing import Any
 
 import numpy as np
@@ -42,6 +43,13 @@ def convert(name: str, raw: Any, origin: Origin, *, as_labels: bool = False) -> 
         return Column(name, to_days(cells).reshape(shape), "datetime")
     if held in ("timedelta64", "timedelta"):
         return Column(name, to_days(pd.to_timedelta(cells)).reshape(shape))
+    if (
+        held in ("time", "mixed")
+        and not as_labels
+        and all(isinstance(c, time | timedelta) for c in cells.dropna())
+    ):
+        spans = cells.map(_since_midnight, na_action="ignore")
+        return Column(name, to_days(pd.to_timedelta(spans)).reshape(shape))
     if held != "string":
         cells = cells.astype(object).map(lambda cell: _word(name, cell), na_action="ignore")
     cells = cells.astype("str")
@@ -54,6 +62,13 @@ def convert(name: str, raw: Any, origin: Origin, *, as_labels: bool = False) -> 
             )
             return Column(name, values.reshape(shape))
     return interpret(Text.of(name, cells, shape, origin), as_labels=as_labels)
+
+
+def _since_midnight(cell: time | timedelta) -> timedelta:
+    """A spreadsheet gives a duration as a time of day if it is under 24 hours."""
+    if isinstance(cell, timedelta):
+        return cell
+    return datetime.combine(datetime.min, cell, None) - datetime.min
 
 
 def length_of(raw: Any) -> int | None:

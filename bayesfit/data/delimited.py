@@ -14,17 +14,25 @@ import pyarrow.csv
 from bayesfit.data.column import Origin, RawColumns
 from bayesfit.data.encoding import as_utf8
 from bayesfit.data.layout import SAMPLE_ROWS, find_header, tidy
+from bayesfit.data.quotes import mended
 from bayesfit.data.spellings import marks_shown
 from bayesfit.errors import DataError
 
 _SAMPLE_BYTES = 1 << 20
 _EXCEL_HINT = re.compile(r"sep=([,;\t|])\s*$", re.MULTILINE)
+_COMMENTS = re.compile(rb"(?:\s*#[^,;\t|\r\n][^\r\n]*(?:\r\n?|\n)|\s*#(?:\r\n?|\n))+")
+_STARTS_WITH_FIGURES = re.compile(rb"(?:[^\r\n]*[,;\t|])? *[+-]?[0-9.]+ *[,;\t|\r\n]")
+_SPACED_HEADER = re.compile(
+    r'"[^"\n]*"( "[^"\n]*")+\n|"[^"\n]*"\n"1" '
+)  # as R's write.table has it
 
 
-def read_delimited(content: bytes, name: str) -> tuple[RawColumns, Origin]:
-    content, doubt = as_utf8(content, name)
+def read_delimited(content: bytes, name: str, encoding: str | None) -> tuple[RawColumns, Origin]:
+    content, guess = as_utf8(content, name, encoding)
+    content = _without_comments(content)
+    delimiter = _delimiter(content[:_SAMPLE_BYTES].decode(errors="ignore"))
+    content = mended(content, delimiter.encode())
     start = content[:_SAMPLE_BYTES].decode(errors="ignore")
-    delimiter = _delimiter(start)
     try:
         reader = csv.reader(
             io.StringIO(start, newline=""), delimiter=delimiter, skipinitialspace=True
@@ -41,19 +49,44 @@ def read_delimited(content: bytes, name: str) -> tuple[RawColumns, Origin]:
     top = find_header(sample, name)
     header, rows = sample[top], [row for row in sample[top + 1 :] if any(row)]
     width = mode(len(row) for row in rows or [header])
+    if rows and _have_row_names(header, rows, delimiter, start.splitlines()[first_lines[top + 1]]):
+        header = ["", *header]
     if any(header[width:]) or any(any(row[len(header) :]) for row in rows):
         width = len(header)
     body = _read_body(content, delimiter, width, first_lines[top + 1], name)
     columns, numbers = tidy((header + [""] * width)[:width], body, name)
     marks = _decimal_marks(rows, delimiter)
-    return columns, Origin(file=name, row_numbers=numbers, decimal_marks=marks, doubt=doubt)
+    return columns, Origin(
+        file=name, row_numbers=numbers, decimal_marks=marks, guessed_encoding=guess
+    )
+
+
+def _without_comments(content: bytes) -> bytes:
+    """Empties the lines at the top that start with `#`. If the figures follow at once, the last of
+    those lines is the header, as NumPy writes it.
+    """
+    if not (found := _COMMENTS.match(content)):
+        return content
+    lines, rest = found[0].splitlines(), content[found.end() :]
+    header = lines.pop().lstrip(b"# \t") + b"\n" if _STARTS_WITH_FIGURES.match(rest) else b""
+    return b"\n" * len(lines) + header + rest
+
+
+def _have_row_names(header: list[str], rows: list[list[str]], delimiter: str, first: str) -> bool:
+    """R's `write.table` starts each row with a name, for which the header has no cell."""
+    names = {row[0] for row in rows if len(row) == len(header) + 1}
+    is_filled = any(row[-1] for row in rows)
+    # Among commas, an unquoted 1,5 may be one number.
+    return len(names) == len(rows) and is_filled and (delimiter != "," or not first[:1].isdigit())
 
 
 def _delimiter(start: str) -> str:
     if hint := _EXCEL_HINT.match(start):
         return hint[1]
-    lines = start.splitlines()[:50]
+    lines = start.lstrip("\r\n").splitlines()[:50]
     sample = "\n".join(line[:2000] for line in lines if line.strip())
+    if _SPACED_HEADER.match(sample):
+        return " "
     if not re.search(r"[;\t|]", sample):
         # Under a lone name, 1,5 is one number: a file of one column has no separator to find.
         lone = len(lines) > 1 and "," not in lines[0]
@@ -103,8 +136,8 @@ def _read_body(content: bytes, delimiter: str, width: int, skip: int, name: str)
         raise DataError(
             f"line {row.number} of {name} has {cells} where the table has "
             f"{width}: `{row.text.splitlines()[0][:60]}`. Give each row one cell for each column "
-            f"name, put quotes around cells that hold {delimiter!r}, and remove notes below "
-            "the table"
+            f"name, put quotes around cells that hold {delimiter!r}, name any column of "
+            "row names, and remove notes below the table"
         ) from None
     body = table.to_pandas()
     lines = np.arange(skip + 1, skip + 1 + len(body) + len(ragged))

@@ -8,8 +8,8 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.data.column import RawColumns
-from bayesfit.data.spellings import MISSING
-from bayesfit.errors import DataError
+from bayesfit.data.spellings import MISSING, MISSING_UNLESS_LABEL
+from bayesfit.errors import DataError, listing
 
 SAMPLE_ROWS = 200
 
@@ -59,12 +59,27 @@ def tidy(header: list[str], body: pd.DataFrame, name: str) -> tuple[RawColumns, 
     elif len(empty):
         body = body.drop(body.index[empty])
     _refuse_summary_row(body, name)
+    _refuse_second_header(body, name)
     columns = [
         (unicodedata.normalize("NFC", title), cells)
         for title, (_, cells) in zip(header, body.items(), strict=True)
         if title
     ]
     return columns, body.index.to_numpy()
+
+
+def _refuse_second_header(body: pd.DataFrame, name: str) -> None:
+    """A row of words on top of every column of figures holds more names, or units."""
+    cells = body.iloc[:SAMPLE_ROWS].astype("str").fillna("").map(str.strip)
+    figures = cells.map(lambda cell: bool(_FIGURE.fullmatch(cell))).to_numpy(bool)
+    words = ~figures & ~cells.isin(MISSING | MISSING_UNLESS_LABEL).to_numpy()
+    numeric = figures[1:].any(axis=0) & ~words[1:].any(axis=0)
+    if len(body) > 2 and words[0, numeric].sum() > 1 and not figures[0, numeric].any():
+        raise DataError(
+            f"{name} has a header of two rows: row {body.index[0]} of the file holds "
+            f"{listing(cells.iloc[0][words[0]], 3)}, above the numbers. Keep one row of column "
+            "names, and delete the other"
+        )
 
 
 def _refuse_summary_row(body: pd.DataFrame, name: str) -> None:

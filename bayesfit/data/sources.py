@@ -8,17 +8,17 @@ import numpy as np
 import pandas as pd
 import pyarrow as pa
 
-from bayesfit.data.column import Origin, RawColumns
+from bayesfit.data.column import FileOptions, Origin, RawColumns
 from bayesfit.errors import DataError
 
 
-def unpack(source: Any) -> tuple[RawColumns, Origin]:
+def unpack(source: Any, options: FileOptions) -> tuple[RawColumns, Origin]:
     if source is None:
         return [], Origin()
     if isinstance(source, str | os.PathLike):
         from bayesfit.data.files import read_file
 
-        return read_file(os.fspath(source))
+        return read_file(os.fspath(source), options)
     if isinstance(source, pd.Series):
         if source.name is None:
             raise DataError('the Series has no name. Pass it as `{"y": series}`')

@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.data.column import Column, Origin, RawColumns, first_row, look_up
+from bayesfit.data.column import Column, FileOptions, Origin, RawColumns, first_row, look_up
 from bayesfit.data.convert import convert, length_of
 from bayesfit.data.sources import unpack
 from bayesfit.data.spellings import read_numbers
@@ -114,17 +114,35 @@ class Table:
         """A column's labels, as far as it has been converted."""
         return [level for column in self._entry(name).whole.values() for level in column.levels]
 
-    def doubts(self, words: Iterable[str], refuse: bool = False) -> list[str]:
-        """A message if any of these names or labels may have been decoded wrongly.
+    @property
+    def variables(self) -> tuple[str, ...]:
+        """The names, without those that only label the rows."""
+        return tuple(name for name in self._entries if name not in self._origin.index_columns)
 
-        With `refuse`, it is an error if another reading is about as likely.
-        """
-        doubt = self._origin.doubt
-        if doubt is None or not (word := next((w for w in words if not w.isascii()), "")):
+    @property
+    def contents(self) -> str:
+        """What it holds, for a user who named a column that it lacks."""
+        sheets = self._origin.sheets
+        if len(sheets) > 1:
+            return (
+                f"the sheet `{sheets[0]}` has the columns {listing(self.names)}; choose one of "
+                f"{listing(sheets[1:])} with sheet=, or --sheet"
+            )
+        known = (
+            f"the data's columns are {listing(self.names)}" if self.names else "no data was given"
+        )
+        return "; ".join([known, *self.doubts(self.names)])
+
+    def doubts(self, words: Iterable[str]) -> list[str]:
+        """A message if any of these names or labels came from a guess at the file's encoding."""
+        guess = self._origin.guessed_encoding
+        if guess is None or not (word := next((w for w in words if not w.isascii()), "")):
             return []
-        if refuse and doubt.is_toss_up:
-            raise DataError(doubt.about(word))
-        return [doubt.about(word)]
+        return [
+            f"{self._origin.file} does not say which encoding it is in, so it was read as {guess}, "
+            f'in which it holds `{word[:60]}`. If that is right, pass encoding="{guess}" or '
+            "--encoding; if it is garbled, name another, or save the file as UTF-8"
+        ]
 
     def take(self, rows: np.ndarray, length: int) -> "Table":
         """Those rows (positions or a mask) of every column that has `length` rows."""
@@ -140,8 +158,8 @@ class Table:
 
     def _entry(self, name: str) -> _Entry:
         if name not in self._entries:
-            known = f"its columns are {listing(self.names)}" if self.names else "it is empty"
-            raise DataError(f"the data has no column `{name}`; {suggest(name, self.names, known)}")
+            hint = suggest(name, self.names, self.contents)
+            raise DataError(f"the data has no column `{name}`; {hint}")
         return self._entries[name]
 
     def _column(self, name: str, as_labels: bool) -> Column:
@@ -151,7 +169,6 @@ class Table:
                 raise DataError(f"the data has several columns named `{name}`. Rename all but one")
             if as_labels not in entry.whole:
                 whole = convert(name, entry.raw, self._origin, as_labels=as_labels)
-                self.doubts(whole.levels, refuse=True)
                 entry.whole[as_labels] = whole.as_labels() if as_labels else whole
             whole = entry.whole[as_labels]
             self._cache[name, as_labels] = whole if entry.rows is None else whole.take(entry.rows)
@@ -169,9 +186,13 @@ class Table:
         return np.asarray(values)
 
 
-def as_table(source: Any) -> Table:
+def as_table(source: Any, options: FileOptions | None = None) -> Table:
     """A frame, Series, mapping, structured array or file's path as a `Table`; None is empty."""
-    return source if isinstance(source, Table) else _assemble(*unpack(source))
+    return (
+        source
+        if isinstance(source, Table)
+        else _assemble(*unpack(source, options or FileOptions()))
+    )
 
 
 def _assemble(columns: RawColumns, origin: Origin) -> Table:

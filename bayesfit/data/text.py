@@ -11,6 +11,7 @@ from bayesfit.data.dates import is_date, read_dates
 from bayesfit.errors import DataError
 
 _PADDING = " \t\r\n\0\u00a0\u2009\u200b\u202f\u3000\ufeff"
+_STRAY = "\"[^\"]*|''|[〃”„]"
 
 
 @dataclass(frozen=True)
@@ -139,6 +140,14 @@ def _dates(text: Text, present: np.ndarray) -> Column | None:
 
 def _labels(text: Text) -> Column:
     absent = text.words.isin(spellings.MISSING).to_numpy(copy=True)
+    if (
+        text.origin.file is not None
+        and (stray := text.words.str.fullmatch(_STRAY).to_numpy(bool)).any()
+    ):
+        raise DataError(
+            f"column `{text.name}` holds {text.example(stray)}, which is a ditto mark, or a quote "
+            "that never closes. Write the value out, or close the quote"
+        )
     is_na = (text.words == "NA").to_numpy()
     if is_na.any() and not absent.all() and text.words[~absent].str.fullmatch("[A-Z]{2}").all():
         # Among codes such as EU and AS, NA may be North America. A frame has its own missing value.

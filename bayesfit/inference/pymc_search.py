@@ -16,8 +16,8 @@ from pytensor.graph.basic import Apply
 from pytensor.graph.op import Op
 from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 
+from bayesfit.backend.building import building
 from bayesfit.backend.threads import serial_scipy
-from bayesfit.compiler.graph import building
 from bayesfit.inference.climb import Trail, whiten
 from bayesfit.inference.objective import Objective
 

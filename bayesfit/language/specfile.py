@@ -10,6 +10,8 @@ from bayesfit.errors import SpecError, listing, suggest
 _KEYS: dict[str, tuple[type, ...]] = {
     "model": (str,),
     "data": (str, dict),
+    "encoding": (str,),
+    "sheet": (str,),
     "title": (str,),
     "family": (str,),
     "link": (str,),
@@ -29,6 +31,8 @@ class SpecFile:
     weights: str | None = None
     priors: dict[str, str] = field(default_factory=dict)
     start: dict[str, Any] = field(default_factory=dict)
+    encoding: str | None = None
+    sheet: str | int | None = None
 
 
 def read_spec_file(path: Path) -> SpecFile:

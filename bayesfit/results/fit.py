@@ -128,16 +128,26 @@ class Fit:
         draws: int | None = None,
         response: str | None = None,
         seed: int | None = None,
+        encoding: str | None = None,
+        sheet: str | int | None = None,
     ) -> pd.DataFrame:
         """For each row of `new`, or each training row: the mean, and an interval for it or for a
         new `"observation"`. docs/prediction.md has the details.
         """
         from bayesfit.results.predict import predict
 
+        new = None if new is None else self.model.table(new, encoding, sheet)
         return predict(self, new, method, interval, level, draws, response, seed)
 
     def classify(
-        self, new: Any, column: str, method: str = "mle", shares: Any = None
+        self,
+        new: Any,
+        column: str,
+        method: str = "mle",
+        shares: Any = None,
+        *,
+        encoding: str | None = None,
+        sheet: str | int | None = None,
     ) -> pd.DataFrame:
         """The probability of each class of `column`, by Bayes' rule from the fitted densities.
 
@@ -145,6 +155,7 @@ class Fit:
         """
         from bayesfit.results.classify import classify
 
+        new = None if new is None else self.model.table(new, encoding, sheet)
         return classify(self, new, column, method, shares)
 
     def sensitivity(self) -> pd.DataFrame:

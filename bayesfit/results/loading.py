@@ -10,6 +10,7 @@ import pandas as pd
 from bayesfit.api import Model
 from bayesfit.binding.binder import bind
 from bayesfit.binding.bound import Bound
+from bayesfit.data.column import FileOptions
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import BayesfitError, DataError
 from bayesfit.inference.estimate import Estimate
@@ -107,6 +108,7 @@ class _Loader:
             title=record["title"],
             data=self.table,
             start={},
+            file_options=FileOptions(),
         )
         return Fit(model, self.problem, answers, _findings(record["findings"]), int(record["seed"]))
 

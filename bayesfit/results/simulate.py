@@ -13,7 +13,6 @@ from bayesfit.binding.new_data import inputs
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.prior_draws import prior_draws, reported
 from bayesfit.compiler.rows import Rows
-from bayesfit.data.table import as_table
 from bayesfit.errors import DataError, SpecError, listing
 from bayesfit.inference.locate import locate
 from bayesfit.results import lines
@@ -39,7 +38,7 @@ def simulate(
     rows = None if rows is None else check_whole("rows", rows, 1, limits.ARRAY_CELLS)
     generator = np.random.default_rng(None if seed is None else check_whole("seed", seed, 0, 2**63))
     with np.errstate(all="ignore"):
-        bound, absent = bind_unobserved(model, as_table(model.data if data is None else data), rows)
+        bound, absent = bind_unobserved(model, model.table(data), rows)
         if count * sum(line.data.size for line in bound.observed) > limits.ARRAY_CELLS:
             raise SpecError(
                 f"simulate: that is more than {limits.ARRAY_CELLS:,} numbers; draw fewer"

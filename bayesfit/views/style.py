@@ -1,6 +1,5 @@
 """The look that every plot shares. Nothing here changes a global setting, or opens a window."""
 
-import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
 from math import ceil
@@ -15,6 +14,7 @@ from matplotlib.rcsetup import cycler
 from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import RcKeyType
 
+from bayesfit.backend.building import quiet
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.views.lettering import shortened
 from bayesfit.views.pictures import png
@@ -60,9 +60,8 @@ class Picture(Figure):
     """A figure that pyplot does not know of, so a notebook shows it once: as a cell's value."""
 
     def draw(self, renderer: Any) -> None:
-        with warnings.catch_warnings():
-            # A name in a script that the font lacks is drawn as boxes, which says as much.
-            warnings.filterwarnings("ignore", "Glyph .* missing from")
+        # A name in a script that the font lacks is drawn as boxes, which says as much.
+        with quiet():
             super().draw(renderer)
 
     def _repr_png_(self) -> bytes:

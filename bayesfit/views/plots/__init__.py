@@ -2,7 +2,6 @@
 
 import inspect
 import textwrap
-import warnings
 from collections.abc import Callable
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
@@ -10,6 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from matplotlib.figure import Figure
 
+from bayesfit.backend.building import quiet
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.inference.findings import ALARMS, METHOD_NAMES, Finding
 from bayesfit.views.plots import chains, checks, curve, fitted, forest, parameters
@@ -136,10 +136,8 @@ def plot(fit: "Fit", kind: str, *subjects: Any, **options: Any) -> Figure:
     except TypeError as error:
         takes = list(inspect.signature(chosen.draw).parameters)[1:]
         raise SpecError(f"the {kind} plot takes {listing(takes) or 'nothing'}: {error}") from None
-    with styled(), np.errstate(all="ignore"), warnings.catch_warnings():
-        # ArviZ's advice is about calls that the user did not make.
-        warnings.filterwarnings("ignore", category=UserWarning)
-        warnings.filterwarnings("ignore", category=FutureWarning)
+    # ArviZ's advice is about calls that the user did not make.
+    with styled(), np.errstate(all="ignore"), quiet():
         figure = chosen.draw(fit, *map(str, names), **options)
         _show_findings(figure, fit, chosen.methods)
     return figure
