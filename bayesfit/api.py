@@ -15,6 +15,7 @@ import numpy as np
 from bayesfit.binding.binder import bind
 from bayesfit.binding.bound import Bound
 from bayesfit.binding.expansion import bind_regression
+from bayesfit.binding.options import Options
 from bayesfit.compiler.model import build_model
 from bayesfit.data.column import FileOptions
 from bayesfit.data.table import Table, as_table
@@ -22,6 +23,7 @@ from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.inference.locate import locate
 from bayesfit.inference.marginal import make_objective
+from bayesfit.language.precision import with_precision
 from bayesfit.language.regression import Regression, is_formula, parse_regression
 from bayesfit.language.spec import Spec, parse, with_priors
 from bayesfit.language.specfile import SpecFile, read_spec_file
@@ -69,6 +71,15 @@ def as_mapping(name: str, option: Any) -> dict[str, Any]:
     return {} if option is None else dict(option.items())
 
 
+def _names(latent: Any) -> tuple[str, ...] | None:
+    if latent is None:
+        return None
+    names = tuple(latent) if isinstance(latent, list | tuple | set) else (latent,)
+    if not all(isinstance(name, str) for name in names):
+        raise SpecError('latent must list parameters by name, as in ["theta"]')
+    return names
+
+
 def refuse_unknown(options: Iterable[str], *functions: Any) -> None:
     known = [name for function in functions for name in inspect.signature(function).parameters]
     for name in options:
@@ -84,6 +95,7 @@ class Model:
 
     notation: Spec | Regression
     weights: str | None
+    latent: tuple[str, ...] | None
     title: str | None = field(compare=False)
     data: Any = field(compare=False)
     start: Mapping[str, Any] = field(compare=False)
@@ -97,26 +109,33 @@ class Model:
         link: str | None = None,
         priors: Mapping[str, str] | None = None,
         weights: str | None = None,
+        precision: str | None = None,
+        latent: str | Iterable[str] | None = None,
         **unknown: Any,
     ) -> None:
         refuse_unknown(unknown, Model)
         source = spec.source if isinstance(spec, Model) else _read(spec)
         family, link = family or source.family, link or (None if family else source.link)
         priors = source.priors | as_mapping("priors", priors)
+        precision = source.precision if precision is None else precision
+        if not isinstance(precision, str | None):
+            raise SpecError(f"precision must be a column's name, not {type(precision).__name__}")
         notation: Spec | Regression
         if is_formula(source.model):
-            notation = parse_regression(source.model, family, link, priors)
+            notation = parse_regression(source.model, family, link, priors, precision)
         elif family or link:
             raise SpecError(
                 "family and link belong to a formula; a spec names its own distribution"
             )
         else:
             notation = with_priors(parse(source.model), priors) if priors else parse(source.model)
+            notation = notation if precision is None else with_precision(notation, precision)
         weights = source.weights if weights is None else weights
         start = MappingProxyType(dict(source.start))
         vars(self).update(
             notation=notation,
             weights=weights,
+            latent=_names(source.latent if latent is None else latent),
             title=source.title,
             data=source.data,
             start=start,
@@ -131,13 +150,18 @@ class Model:
             self.data,
             self.title,
             weights=self.weights,
+            latent=self.latent,
             start=dict(self.start),
             encoding=self.file_options.encoding,
             sheet=self.file_options.sheet,
         )
         if isinstance(formula := self.notation, Regression):
             return replace(
-                source, family=formula.family.name, link=formula.link, priors=dict(formula.priors)
+                source,
+                family=formula.family.name,
+                link=formula.link,
+                priors=dict(formula.priors),
+                precision=formula.precision,
             )
         return source
 
@@ -162,11 +186,11 @@ class Model:
         return as_table(self.data if data is None else data, options)
 
     def bind(self, data: Any = None) -> Bound:
-        table = self.table(data)
+        table, options = self.table(data), Options(self.weights, self.latent)
         with np.errstate(all="ignore"):
             if isinstance(self.notation, Regression):
-                return bind_regression(self.notation, table, self.weights)
-            return bind(self.notation, table, self.weights)
+                return bind_regression(self.notation, table, options)
+            return bind(self.notation, table, options)
 
     def expanded(self, bound: Bound) -> "Model":
         """This model as lines of the language, with the default priors that the data led to."""
@@ -251,6 +275,8 @@ def _from_source(source: SpecFile) -> Model:
         link=source.link,
         priors=source.priors,
         weights=source.weights,
+        precision=source.precision,
+        latent=source.latent,
     )
     vars(model).update(
         title=source.title,
@@ -299,8 +325,8 @@ def fit(spec: "str | PathLike[str] | Model", data: Any = None, **options: Any) -
 
     `spec` is model text, a formula, a spec file's path or a `Model`. `data` is a pandas or polars
     frame, a dict of arrays and numbers, or a file's path. The options are those of `Model`
-    (`family`, `link`, `priors`, `weights`) and of `Model.fit` (`methods`, `start`, `seed`, `level`,
-    `sampler`, `ess`, `draws`, `progress`, `encoding`, `sheet`).
+    (`family`, `link`, `priors`, `weights`, `precision`, `latent`) and of `Model.fit` (`methods`,
+    `start`, `seed`, `level`, `sampler`, `ess`, `draws`, `progress`, `encoding`, `sheet`).
     """
     describing, fitting = split_options(options)
     return Model(spec, **describing).fit(data, **fitting)

@@ -56,6 +56,13 @@ def _model_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--link", help="a formula's link, such as probit")
     _repeated(parser, "--prior", "NAME=PRIOR", "such as 'x=Normal(0, 1)'")
     parser.add_argument("--weights", metavar="COLUMN", help="a column of frequency weights")
+    parser.add_argument("--precision", metavar="COLUMN", help="a column of inverse variances")
+    parser.add_argument(
+        "--latent",
+        metavar="LIST",
+        type=lambda text: [name.strip() for name in text.split(",") if name.strip()],
+        help="the parameters with fixed priors to integrate out; '' for none",
+    )
 
 
 def _json_option(parser: argparse.ArgumentParser) -> None:
@@ -131,6 +138,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     predict.add_argument("--interval", help="of the mean (the default), or of an observation")
     predict.add_argument("--level", type=float, help="the interval's level (default: the fit's)")
     predict.add_argument("--draws", type=int, help="add that many draws for each row")
+    predict.add_argument("--groups", help="typical or average, in place of each row's own group")
     predict.add_argument("--response", metavar="NAME", help="which one, if there are several")
 
     classify = command("classify", "each class's probability for new rows, as CSV", of_fit=True)

@@ -61,6 +61,8 @@ def _model(options: Namespace, *outputs: str | None) -> "Model":
         link=options.link,
         priors=dict(options.prior),
         weights=options.weights,
+        precision=options.precision,
+        latent=options.latent,
     )
     _check_outputs(outputs, model.data)
     return model
@@ -183,7 +185,9 @@ def _method(result: "Fit", options: Namespace) -> str:
 
 def predict(options: Namespace) -> None:
     result = _open(options.fit, options.output, options.new)
-    settings = _given(options, "interval", "level", "draws", "response", "encoding", "sheet")
+    settings = _given(
+        options, "interval", "level", "draws", "response", "groups", "encoding", "sheet"
+    )
     frame = result.predict(options.new, _method(result, options), **settings)
     _write_frame(frame, options.json, options.output)
 

@@ -1,7 +1,8 @@
 """The errors that bad input causes."""
 
+import re
 from collections.abc import Iterable
-from difflib import get_close_matches
+from itertools import zip_longest
 
 
 class BayesfitError(Exception):
@@ -20,11 +21,31 @@ class NotComputedError(BayesfitError):
     """The fit does not hold the answer that was asked for."""
 
 
+def _is_slip(typed: str, meant: str) -> bool:
+    """One letter added, lost or changed, or two swapped. A word that differs by more, or in a
+    digit, or in its first letter, is likely to mean something else.
+    """
+    same = next((i for i, pair in enumerate(zip_longest(typed, meant)) if len(set(pair)) > 1), 0)
+    a, b = typed[same:], meant[same:]
+    if a[:2] == b[1::-1] and a[2:] == b[2:]:
+        return not a[:2].isdigit()
+    dropped = ((a[:1] + b[:1], a[1:], b[1:]), (a[:1], a[1:], b), (b[:1], a, b[1:]))
+    # In a short word, only a doubled or a lost letter is a slip.
+    is_long = len(typed) > 3 or 1 < len(typed) < len(meant) or typed == meant + meant[-1:]
+    return same > 0 and is_long and any(x == y and gone.isalpha() for gone, x, y in dropped)
+
+
+def _folded(word: str) -> str:
+    return re.sub(r"[\s_.-]", "", word.casefold())
+
+
 def closest(word: str, known: Iterable[str]) -> str | None:
-    """The known name that `word` most likely misspells."""
-    folded = {name.casefold().strip(): name for name in known}
-    matches = get_close_matches(word.casefold().strip(), folded, n=1, cutoff=0.65)
-    return folded[matches[0]] if matches else None
+    """The one known name that `word` misspells, if there is one."""
+    typed, folded = _folded(word), {name: _folded(name) for name in known}
+    matches = [name for name, meant in folded.items() if meant == typed] or [
+        name for name, meant in folded.items() if _is_slip(typed, meant)
+    ]
+    return matches[0] if len(matches) == 1 else None
 
 
 def suggest(word: str, known: Iterable[str], otherwise: str = "") -> str:

@@ -147,7 +147,9 @@ def _used_columns(model: Model, table: Table, keys: Sequence[str]) -> list[str]:
     else:
         roots = [notation.response, notation.second, *parse_formula(notation.right).expressions]
         names = {node.name for node in names_in(*roots)}
-    return [name for name in table if name in names or name == model.weights]
+    return [
+        name for name in table if name in names or name in (model.weights, model.source.precision)
+    ]
 
 
 def _group_seed(seed: int, label: Sequence[str]) -> int:

@@ -8,12 +8,13 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesfit.backend.threads import serial_scipy
-from bayesfit.binding.binder import turned
+from bayesfit.binding.binder import rebound
 from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.compiler.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
 from bayesfit.inference.angles import find_turns
 from bayesfit.inference.conflict import prior_conflicts
+from bayesfit.inference.dispersion import is_checked, overdispersion
 from bayesfit.inference.estimate import Estimate, estimate, no_estimate
 from bayesfit.inference.findings import METHOD_NAMES, Finding
 from bayesfit.inference.locate import locate
@@ -34,7 +35,7 @@ def solve(
 ) -> tuple[Problem, Answers, tuple[Finding, ...]]:
     """The answers, and the problem that they belong to, in which any angles have been turned."""
     if turns := find_turns(problem.density, _located(problem, start)):
-        problem = replace(problem, bound=turned(problem.bound, turns))
+        problem = replace(problem, bound=rebound(problem.bound.scope, turns=turns))
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
@@ -48,6 +49,7 @@ def solve(
         drawn = solver.posterior(settings)
         answers["posterior"] = Posterior(problem, drawn)
         findings += drawn.findings
+    findings += solver.overdispersion()
     if "mle" in points:
         findings += prior_conflicts(problem.density, points["mle"], problem.level)
     return problem, answers, tuple(findings)
@@ -112,6 +114,25 @@ class _Solver:
             lambda finding: Sample(None, "none", (finding,)),
         )
 
+    def overdispersion(self) -> list[Finding]:
+        """Judged at the MLE if there is one, or else at another answer's peak."""
+        lines = list(filter(is_checked, self.problem.bound.observed))
+        if not lines or self.density.tangled:
+            return []
+
+        def check() -> list[Finding]:
+            targets: list[Target] = [t for t in ("mle", "map") if t in self.estimates]
+            peaks = (self.search(target).best for target in targets or ["posterior"])
+            if (mode := next((m for m in peaks if m.status == "found"), None)) is None:
+                return []
+            peak = PointEstimate("mle", self.problem, replace(no_estimate(rows), mode=mode))
+            values = self.density.parameters(mode.x, mode.choice, peak.effects_at(mode.x))
+            return [f for line in lines for f in overdispersion(line, values, self.density.size)]
+
+        rows = self.problem.rows
+        with np.errstate(all="ignore"):
+            return self._guarded("mle", check, lambda _: [])
+
     def _no_marginal(self, method: str) -> Finding:
         tangled = {parameter.name for parameter in self.density.tangled}
         quantities = self.problem.effect_rows.quantities
@@ -136,6 +157,19 @@ def _about_the_data(problem: Problem) -> Iterator[Finding]:
     labels = (label for name in rows.tables for label in rows.source.labels_read(name))
     for doubt in rows.source.doubts(chain(labels, rows.untyped)):
         yield Finding("encoding", None, (), f"{doubt}.")
+    for line in problem.bound.observed:
+        assert line.value is not None
+        for name in line.value.columns if line.labels else ():
+            declared = rows.listed_classes or rows.tables[name].factor(name).declared
+            if empty := [label for label in declared if label not in line.labels]:
+                yield Finding(
+                    "class_dropped",
+                    None,
+                    (name,),
+                    f"No row of `{name}` holds {listing(empty)}, so the model has only the classes "
+                    f"{listing(line.labels)} and will never predict another. Check the spelling, "
+                    "or merge the empty class with its neighbour.",
+                )
     for loss in rows.dropped:
         yield Finding(
             "rows_dropped",

@@ -6,7 +6,7 @@ import pytest
 import statsmodels.api as sm
 import statsmodels.formula.api as smf
 from pytest import approx
-from scipy import special, stats
+from scipy import optimize, special, stats
 from statsmodels.miscmodels.ordinal_model import OrderedModel
 from statsmodels.othermod.betareg import BetaModel
 from statsmodels.tools.numdiff import approx_hess
@@ -106,11 +106,26 @@ def test_families_match_statsmodels(response, family, link, reference):
         errors = pd.Series(np.sqrt(np.diag(np.linalg.inv(information))), expected.params.index)
         assert table.se.to_numpy() == approx(errors[names], rel=1e-4)
     assert (abs(fit.map.table.estimate[names] - table.estimate) < 0.1 * table.se).all()
-    assert not fit.findings
+    too_narrow = family in ("poisson", "zero_inflated_poisson")  # for negative binomial counts
+    assert [finding.code for finding in fit.findings] == ["overdispersed"] * too_narrow
 
 
 def test_the_tests_cover_the_families():
-    assert {case[1] for case in CASES} | {"categorical", "weibull", "student_t"} == set(FAMILIES)
+    others = {"categorical", "weibull", "student_t", "beta_binomial"}
+    assert {case[1] for case in CASES} | others == set(FAMILIES)
+
+
+def test_the_beta_binomial_maximizes_scipys_likelihood():
+    hits = np.random.default_rng(1).binomial(6, D.share)
+    mle = bf.fit("cbind(k, 6 - k) ~ x", D.assign(k=hits), family="beta_binomial", methods="mle").mle
+
+    def loss(v):
+        p, nu = special.expit(v[0] + v[1] * D.x), np.exp(v[2])
+        return -stats.betabinom.logpmf(hits, 6, p * nu, (1 - p) * nu).sum()
+
+    best = optimize.minimize(loss, [0, 0, 1], tol=1e-9)
+    assert mle.loglik == pytest.approx(-best.fun)
+    assert mle.table.estimate.tolist() == pytest.approx([*best.x[:2], np.exp(best.x[2])], rel=1e-3)
 
 
 def test_categorical_matches_statsmodels():

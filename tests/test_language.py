@@ -37,7 +37,7 @@ def test_an_error_shows_the_line_a_caret_and_a_suggestion():
     [
         ("y ~ Nromal(a, s)", "did you mean `Normal`"),
         ("y ~ Normal(a, sd=s)", "did you mean `sigma`"),
-        ("y ~ Normal(a * x^2, s)", "write a power as"),
+        ("y ~ Normal(a & x, s)", "multiply comparisons"),
         ("y ~ Normal(a * (x, s)", "never closed"),
         ("y ~ Normal(a x, s)", "operator or a comma"),
         ("y ~ Normal(a, s, 1, 2)", "too many arguments"),

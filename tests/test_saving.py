@@ -72,7 +72,7 @@ def test_arviz_opens_it_and_unused_columns_stay_out(saved):
 
 def test_a_later_change_of_default_priors_does_not_change_a_saved_fit(saved, tmp_path):
     fit, path = saved
-    record = fit_file.read(path)
+    record, _ = fit_file.read(path)
     record["written_spec"] = record["written_spec"].replace("Normal(0, 2)", "Normal(0, 7)")
     fit_file.write(tmp_path / "older.nc", record, None)
     assert_frame_equal(bf.load(tmp_path / "older.nc").predict(DATA), fit.predict(DATA))
@@ -123,11 +123,11 @@ def flip_a_letter(path):
 
 def make_newer(path):
     with h5py.File(path, "r+") as file:
-        file.attrs["bayesfit_format"] = 2
+        file.attrs["bayesfit_format"] = 99
 
 
 def change_a_level(path):
-    record = fit_file.read(path)
+    record, _ = fit_file.read(path)
     next(c for c in record["columns"] if c["name"] == "g")["levels"] = ["b", "a"]
     fit_file.write(path, record, None)
 
@@ -137,7 +137,7 @@ def change_a_level(path):
     [
         (truncate, "truncated or damaged"),
         (flip_a_letter, "truncated or damaged"),
-        (make_newer, "format version 2, from a newer bayesfit"),
+        (make_newer, "format version 99, from a newer bayesfit"),
         (change_a_level, "does not hold the fit"),
         (lambda path: path.write_text("x,y\n1,2\n"), "not a saved bayesfit fit"),
         (lambda path: h5py.File(path, "w").close(), "not a saved bayesfit fit"),

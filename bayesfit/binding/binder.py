@@ -1,19 +1,22 @@
 """Joins a spec to its data."""
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection
 from dataclasses import replace
 from functools import cached_property
 from math import prod
+from typing import Any
 
 import numpy as np
 
 from bayesfit import limits
 from bayesfit.binding.bound import Bound, Law, Observed, Quantity
 from bayesfit.binding.expressions import Scope, reported_at
-from bayesfit.binding.laws import bind_law, law_shape, written_arguments
+from bayesfit.binding.latent import find_latent
+from bayesfit.binding.laws import bind_law, law_shape, support, written_arguments
 from bayesfit.binding.linear import LinearBinder
 from bayesfit.binding.noncentred import non_centred
 from bayesfit.binding.observed import observe
+from bayesfit.binding.options import Options
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
 from bayesfit.binding.rows import Rows, select_rows
 from bayesfit.binding.units import infer_units, response_of
@@ -30,29 +33,26 @@ from bayesfit.binding.values import (
     with_axes,
 )
 from bayesfit.data.table import Table
-from bayesfit.errors import BayesfitError, SpecError, suggest
+from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Node, Statement
 
-Turns = Mapping[str, np.ndarray]
 
-
-def bind(spec: Spec, table: Table, weights: str | None = None, turns: Turns | None = None) -> Bound:
+def bind(spec: Spec, table: Table, options: Options) -> Bound:
     lines = [reachable(spec, s, table) for s in spec.statements if is_observed(spec, s, table)]
     used = {name for line in lines for name in line}
     rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
-    return Binder(
-        spec, select_rows(table, columns, factor_names(spec), weights), turns=turns
-    ).bind()
+    rows = select_rows(table, columns, factor_names(spec), options)
+    return Binder(spec, rows, options=options).bind()
 
 
-def turned(bound: Bound, turns: Turns) -> Bound:
-    """The same model, with the supports of those angles moved round by that much."""
-    binder = bound.scope
+def rebound(binder: Scope, **changes: Any) -> Bound:
+    """The same model and rows, with other options."""
     assert isinstance(binder, Binder)
-    return Binder(binder.spec, binder.rows, binder.defaults, turns=turns).bind()
+    options = replace(binder.options, **changes)
+    return Binder(binder.spec, binder.rows, binder.defaults, options=options).bind()
 
 
 class Binder(Scope):
@@ -62,14 +62,14 @@ class Binder(Scope):
         rows: Rows,
         defaults: Collection[str] = (),
         training: Scope | None = None,
-        turns: Turns | None = None,
+        options: Options | None = None,
     ) -> None:
-        super().__init__(rows, training)
-        self.spec, self.defaults, self.turns = spec, defaults, turns or {}
-        self.parameters = Parameters({*spec.declarations, *rows.tables})
+        super().__init__(rows, training, options)
+        self.spec, self.defaults = spec, defaults
+        self.parameters = Parameters({*spec.declarations, *rows.tables}, self.options.format_1)
         self.quantities: dict[str, list[Quantity]] = {}
         self.chosen: dict[str, list[str]] = {}
-        self.levels_of: dict[str, Value] = {}
+        self.centres: dict[str, Value] = {}
         self.lines = [s for s in spec.statements if is_observed(spec, s, (training or self).rows)]
         self.responses = {line.name for line in self.lines}
 
@@ -121,11 +121,11 @@ class Binder(Scope):
             linear,
             self.spec.row_priors(name),
             len(np.atleast_1d(self._response(line).array)),
-            lambda: infer_units(self, self.spec, name, self.responses),
+            lambda: infer_units(self, self.spec, name, self.responses, self._response),
         )
         value = binder.bind()
         self.quantities[name], self.chosen[name] = binder.quantities, binder.chosen
-        self.levels_of[name] = binder.level
+        self.centres[name] = binder.level
         return value
 
     def levels(self, statement: Statement, index: Name) -> tuple[str, ...]:
@@ -185,12 +185,12 @@ class Binder(Scope):
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
             return self._choice(name, *parameters.discrete(name, shape, law, axes))
-        elif self._is_effect(shape, axes, law):
+        elif self._is_effect(shape, axes, law) or self._is_named_latent(statement, law):
             value = parameters.effect(name, shape, law, axes)
             self.quantities[name] = [Quantity(name, value, "effect")]
             return value
-        elif name in self.turns:
-            value, circle = parameters.angle(name, shape, law, axes, self.turns[name])
+        elif name in self.options.turns:
+            value, circle = parameters.angle(name, shape, law, axes, self.options.turns[name])
             self.quantities[name] = [Quantity(name, value, "parameter", circle=circle)]
             return value
         else:
@@ -209,13 +209,13 @@ class Binder(Scope):
         if isinstance(eta := next(users, None), Name):
             self.resolve(eta)
         law = bind_law(self, inner, outermost="Ordered")
-        if not isinstance(eta, Name) or eta.name not in self.levels_of or law.name != "Ordered":
+        if not isinstance(eta, Name) or eta.name not in self.centres or law.name != "Ordered":
             raise statement.right.span.error(
                 "`Orthogonal` is for the rows of a linear(), or for the Ordered cutpoints of one",
                 "leave it out",
             )
         held = self.parameters.fresh(f"{name}_centred")
-        value = apply("+", self.parameters.ordered(held, shape, law, ()), self.levels_of[eta.name])
+        value = apply("+", self.parameters.ordered(held, shape, law, ()), self.centres[eta.name])
         found = self.parameters.found
         found[held] = replace(found[held], default=name in self.defaults)
         self.quantities[name] = [Quantity(name, value, "parameter")]
@@ -243,6 +243,24 @@ class Binder(Scope):
         return bool(law.unknowns) and (
             any(axes) or (bool(shape) and bool(law.unknowns - self._in_likelihood))
         )
+
+    def _is_named_latent(self, statement: Statement, law: Law) -> bool:
+        # A new group's copy of a statement has a new name, but the old text.
+        is_named = statement.target.span.text.strip("`") in (self.options.latent or ())
+        if is_named and law.distribution.improper:
+            raise law.span.error("a latent variable needs a proper prior", "such as Normal(0, 1)")
+        return is_named
+
+    def _check_latent(self) -> None:
+        """After binding: each name in `latent` has become a group effect."""
+        kinds = {name: [q.kind for q in own] for name, own in self.quantities.items()}
+        able = [n for n, s in self.spec.declarations.items() if s.random and n in kinds]
+        for name in self.options.latent or ():
+            if name not in able or kinds[name] != ["effect"]:
+                hint = suggest(name, set(able) - {name}, f"the parameters are {listing(able)}")
+                raise SpecError(
+                    f"latent: `{name}` is not a continuous parameter with a line of its own; {hint}"
+                )
 
     def _response(self, line: Statement) -> Known:
         if line.indices:
@@ -286,6 +304,10 @@ class Binder(Scope):
         value, law = self._response(line), bind_law(self, line.right)
         if not law.unknowns:
             raise self._captured(line)
+        if value.labels and self.has_labels(line.target):
+            declared, last = self.factor(line.target).declared, support(law)[1]
+            if isinstance(last, Known) and last.size == 1 and last.array + 1 == len(declared):
+                value = self.codes(line.target, declared, "")  # the law has the empty classes too
         return observe(self, line, value, law)
 
     def _idle(self, statement: Statement) -> BayesfitError:
@@ -324,6 +346,11 @@ class Binder(Scope):
         found = self.parameters.found
         for name in non_centred(found, [value for line in observed for value in line.law.values]):
             found[name] = replace(found[name], role="effect")
+        if self.options.latent is None:
+            if latent := find_latent(found, observed, self.spec.declarations):
+                return rebound(self, latent=latent)
+            self.options = replace(self.options, latent=())
+        self._check_latent()
         effects = {name for name, p in found.items() if p.role.endswith("effect")}
         quantities = [
             replace(q, kind="effect") if _is_about_effects(q, effects) else q

@@ -14,8 +14,10 @@ from scipy import sparse
 from bayesfit import limits
 from bayesfit.backend.threads import on_threads
 from bayesfit.binding.expressions import Scope
+from bayesfit.binding.laws import check_values
 from bayesfit.binding.values import Known, known
 from bayesfit.errors import DataError, listing, suggest
+from bayesfit.language.distributions import BINARY
 from bayesfit.language.formula import Factor, Term, term_name
 from bayesfit.language.syntax import Call, Name, Node, Span
 from bayesfit.language.vocabulary import named_arguments
@@ -136,7 +138,8 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
     from formulaic.parser.types import Factor as Lookup
     from formulaic.parser.types import Term as Product
 
-    factors = {f.name: _encode(scope, f, length) for term in terms for f in term}
+    booleans = _booleans_as_factors(scope, terms)
+    factors = {f.name: _encode(scope, f, length, f in booleans) for term in terms for f in term}
     widths = [prod(factors[factor.name].width for factor in term) for term in terms]
     labelled = [
         prod(factors[f.name].width for f in term if factors[f.name].labels) for term in terms
@@ -202,8 +205,34 @@ def _intercept(lookup: Any) -> Any:
     return lookup("1", eval_method="literal")
 
 
-def _encode(scope: Scope, factor: Factor, length: int) -> _Encoded:
-    if factor.transform == "C" or (not factor.transform and scope.has_labels(factor.operand)):
+def _has_labels(scope: Scope, factor: Factor) -> bool:
+    return factor.transform == "C" or (not factor.transform and scope.has_labels(factor.operand))
+
+
+def _booleans_as_factors(scope: Scope, terms: tuple[Term, ...]) -> set[Factor]:
+    """A boolean is a factor. It can stay a 0 or 1, with the plainer name, if each of its terms
+    is also in the model without it, alone or crossed with other factors.
+    """
+
+    def is_spanned(rest: set[Factor]) -> bool:
+        wider = (set(term) - rest for term in terms if rest.issubset(term))
+        return any(all(_has_labels(scope, f) for f in extra) for extra in wider)
+
+    return {
+        factor
+        for term in terms
+        for factor in term
+        if factor.transform in ("", "I") and scope.is_boolean(factor.operand)
+        if not scope.options.format_1 and not is_spanned(set(term) - {factor})
+    }
+
+
+def _encode(scope: Scope, factor: Factor, length: int, is_boolean: bool) -> _Encoded:
+    if is_boolean:
+        truths = scope.data(factor.operand)
+        check_values(scope, truths, BINARY, {}, factor.operand.span, "a boolean")
+        encoded = _coded(truths, ("False", "True"), None)
+    elif _has_labels(scope, factor):
         encoded = _labels(scope, factor)
     else:
         encoded = _numbers(scope, factor)
@@ -217,20 +246,21 @@ def _encode(scope: Scope, factor: Factor, length: int) -> _Encoded:
 
 
 def _labels(scope: Scope, factor: Factor) -> _Encoded:
-    from formulaic.transforms.contrasts import C
-
     settings = dict(factor.settings)
     if factor not in scope.learned:
-        levels = scope.factor(factor.operand).levels
-        if "levels" in settings:
-            levels = tuple(level for level in scope.labels(settings["levels"]) if level in levels)
-        scope.learned[factor] = levels
+        scope.learned[factor] = scope.levels_of(factor.operand, settings)
     levels = scope.learned[factor]
     codes = scope.codes(factor.operand, levels, "the fit has no coefficient for it")
     contrasts = (
         _contrasts(scope, settings["contrasts"], levels) if "contrasts" in settings else None
     )
-    labels = pd.Categorical.from_codes(codes.array.astype(int), categories=pd.Index(levels))
+    return _coded(codes, levels, contrasts)
+
+
+def _coded(codes: Known, levels: tuple[str, ...], contrasts: Any) -> _Encoded:
+    from formulaic.transforms.contrasts import C
+
+    labels = pd.Categorical.from_codes(np.ravel(codes.array).astype(int), pd.Index(levels))
 
     def rows(part: slice) -> Any:
         return C(pd.Series(labels[part]), contrasts, levels=list(levels))
@@ -282,7 +312,7 @@ def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
     settings: dict[str, Any] = {}
     for name, node in factor.settings:
         setting = scope.data(node).array
-        if node.span.text in ("True", "False"):
+        if node.span.text in ("True", "False", "TRUE", "FALSE"):
             settings[name] = bool(setting)
         elif name in ("degree", "df", "ddof"):
             if (
@@ -292,6 +322,8 @@ def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
             ):
                 raise node.span.error(f"`{name}` must be a small whole number")
             settings[name] = int(setting)
+        elif name == "knots" and not scope.options.format_1:
+            settings[name] = np.sort(setting, axis=None).tolist()
         else:
             settings[name] = setting.tolist()
     x = value.array

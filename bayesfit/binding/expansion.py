@@ -8,19 +8,24 @@ from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound
 from bayesfit.binding.default_priors import short
 from bayesfit.binding.expressions import Scope
-from bayesfit.binding.rows import select_rows
+from bayesfit.binding.laws import check_values
+from bayesfit.binding.options import Options
+from bayesfit.binding.rows import check_column, select_rows
 from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
+from bayesfit.language.distributions import POSITIVE
 from bayesfit.language.families import LINKS
 from bayesfit.language.formula import parse_formula
 from bayesfit.language.parser import tokenize
+from bayesfit.language.precision import with_precision
 from bayesfit.language.regression import LABEL, Regression, has_dot
 from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
 
 _MOST_CLASSES = 100
+_EXPANSION = "in the formula's expansion"
 
 
 def _without_dot(right: Span, columns: list[str]) -> Span:
@@ -29,24 +34,29 @@ def _without_dot(right: Span, columns: list[str]) -> Span:
     return whole(f"{before}({' + '.join(map(quote_name, columns)) or '1'}){after}", LABEL)
 
 
-def bind_regression(regression: Regression, table: Table, weights: str | None) -> Bound:
+def bind_regression(regression: Regression, table: Table, options: Options) -> Bound:
+    check_column("precision", precision := regression.precision, table)
     left = names_in(regression.response, regression.second)
     right, others = regression.right, []
     if has_dot(right):
-        taken = {weights, *(node.name for node in left)}
+        taken = {options.weights, precision, *(node.name for node in left)}
         others = [name for name in table.variables if name not in taken]
         right = _without_dot(right, others)
     mentioned = left + names_in(*parse_formula(right).expressions)
     columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
+    columns += [precision] if precision and precision not in columns else []
     call = f"linear({quote_text(right.text)}"
     factors = factor_names(parse(f"eta = {call})\ny ~ Normal(eta)"))
-    scope = Scope(replace(select_rows(table, [columns], factors, weights), untyped=tuple(others)))
+    scope = Scope(replace(select_rows(table, [columns], factors, options), untyped=tuple(others)))
     for node in mentioned:
         if node.name not in table:
             scope.resolve(node)
     expansion = _Expansion(regression, scope, call)
-    spec = parse("\n".join(expansion.lines), "in the formula's expansion")
-    return Binder(spec, scope.rows, expansion.defaults).bind()
+    spec = parse("\n".join(expansion.lines), _EXPANSION)
+    if precision:
+        spec = with_precision(spec, precision, _EXPANSION)
+    rows = replace(scope.rows, listed_classes=expansion.listed_classes())
+    return Binder(spec, rows, expansion.defaults, options=options).bind()
 
 
 class _Expansion:
@@ -66,9 +76,8 @@ class _Expansion:
         if regression.link in LINKS:
             fields["mean"] = LINKS[regression.link].format(fields["eta"])
         likelihood = family.likelihood.format(**fields)
-        if regression.form == "censored":
-            assert regression.second is not None
-            likelihood = f"Censored({likelihood}, event={regression.second.span.text})"
+        if regression.form in ("censored", "Surv"):
+            likelihood = f"Censored({likelihood}, event={self._event()})"
         self.lines += [*further, *definition, f"{response} ~ {likelihood}"]
 
     def fresh(self, name: str) -> str:
@@ -99,15 +108,16 @@ class _Expansion:
         if family.response == "number" or self.regression.form:
             return ()
         binary = family.response in ("binary", "trials")
-        if binary and not is_text and not _is_ordered(node):
+        settings = self.regression.as_factor
+        if binary and not is_text and not _is_ordered(node) and settings is None:
             return ()
         column = scope.factor(node)
-        labels = column.levels
-        if family.response == "ranks" and is_text and not column.ordered:
-            listed = ", ".join(map(quote_text, labels[:5]))
+        labels = scope.levels_of(node, dict(settings or ()))
+        is_ordered = column.ordered or "levels" in dict(settings or ())
+        if family.response == "ranks" and is_text and not is_ordered:
             raise node.span.error(
-                f"`{column.name}` is text, which has no order",
-                f"list it from low to high: ordered({node.span.text}, [{listed}])",
+                f"`{column.name}` is text, which has no order; it holds {listing(labels, 12)}",
+                f'list them in order: ordered({node.span.text}, ["lowest", ..., "highest"])',
                 DataError,
             )
         if not 2 <= len(labels) <= (2 if binary else _MOST_CLASSES):
@@ -118,6 +128,22 @@ class _Expansion:
                 DataError,
             )
         return labels
+
+    def listed_classes(self) -> tuple[str, ...]:
+        node = self.regression.response
+        listed = dict(self.regression.as_factor or ()).get("levels")
+        listed = node.children[1] if _is_ordered(node) else listed
+        return () if listed is None else self.scope.labels(listed)
+
+    def _event(self) -> str:
+        """R's `Surv` also takes 1 for censored and 2 for an event."""
+        event = self.regression.second
+        assert event is not None
+        if self.regression.form == "Surv":
+            codes = self.scope.data(event).array
+            if codes.max() == 2 and np.isin(codes, (1, 2)).all():
+                return f"({event.span.text}) == 2"
+        return event.span.text
 
     def _trials(self) -> str:
         successes, failures = self.regression.response, self.regression.second
@@ -147,7 +173,14 @@ class _Expansion:
         values = response.array
         if self.regression.family.likelihood.startswith("LogNormal"):
             values = np.log(np.where(values > 0, values, 1.0))
-        return 2.5 * moments(values, self.scope.rows.weights_for(response.columns, values.size))[1]
+        repeats = self.scope.rows.weights_for(response.columns, values.size)
+        if (name := self.regression.precision) is None:
+            return 2.5 * moments(values, repeats)[1]
+        precisions = self.scope.data(column := Name(whole(name, "precision"), name))
+        check_values(self.scope, precisions, POSITIVE, {}, column.span, "a precision")
+        each = np.broadcast_to(precisions.array, values.shape)
+        spread = moments(values, each if repeats is None else each * repeats)[1]
+        return 2.5 * spread * float(np.sqrt(np.average(each, weights=repeats)))
 
     def _single(self) -> str:
         name = self.fresh("eta")

@@ -1,12 +1,13 @@
 """Syntax to values."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from contextlib import contextmanager
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
+from bayesfit.binding.options import Options
 from bayesfit.binding.rows import Rows
 from bayesfit.binding.values import (
     Axis,
@@ -22,6 +23,7 @@ from bayesfit.binding.values import (
 )
 from bayesfit.data.table import Column
 from bayesfit.errors import BayesfitError, DataError, listing, suggest
+from bayesfit.language.parser import COMPARISONS
 from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Span, Text
 from bayesfit.language.vocabulary import CONSTANTS
 
@@ -46,8 +48,11 @@ class Scope:
     spline bases) is taken from `training.learned`, so that no row depends on another.
     """
 
-    def __init__(self, rows: Rows, training: "Scope | None" = None) -> None:
+    def __init__(
+        self, rows: Rows, training: "Scope | None" = None, options: Options | None = None
+    ) -> None:
         self.rows, self.training = rows, training
+        self.options: Options = training.options if training else options or Options()
         self.learned: dict[Any, Any] = {} if training is None else training.learned
         self.values: dict[str, Value] = {}
 
@@ -83,10 +88,33 @@ class Scope:
 
     def has_labels(self, node: Node) -> bool:
         """Whether `node` is a column of text, or was one in the training data."""
+        return self._kind(node) == "label"
+
+    def is_boolean(self, node: Node) -> bool:
+        is_comparison = isinstance(node, Operation) and node.symbol in COMPARISONS
+        return is_comparison or self._kind(node) == "boolean"
+
+    def _kind(self, node: Node) -> str:
         if not isinstance(node, Name) or not self.is_column(node):
-            return False
+            return ""
         scope = self.training if self.training and node.name in self.training.rows else self
-        return scope.rows.tables[node.name][node.name].kind == "label"
+        return scope.rows.tables[node.name][node.name].kind
+
+    def levels_of(self, node: Node, settings: Mapping[str, Node]) -> tuple[str, ...]:
+        """Those that occur, in the order that a factor's `levels` and `ref` give them."""
+        levels = self.factor(node).levels
+        if "levels" in settings:
+            levels = tuple(level for level in self.labels(settings["levels"]) if level in levels)
+        if (ref := settings.get("ref")) is None:
+            return levels
+        # As in R, a number is a position.
+        places = {float(k): level for k, level in enumerate(levels, 1)}
+        first = places.get(ref.value) if isinstance(ref, Number) else self.label(ref)
+        if first is None or first not in levels:
+            raise ref.span.error(
+                "this is not one of the levels", f"quote one of {listing(levels)}", DataError
+            )
+        return first, *(level for level in levels if level != first)
 
     def factor(self, node: Node) -> Column:
         """Any column, or anything computed from columns, as labels."""
@@ -215,6 +243,8 @@ class Scope:
         return labels
 
     def label(self, node: Node) -> str:
+        if node.span.text in ("TRUE", "FALSE"):
+            return node.span.text.capitalize()
         if not isinstance(node, Text | Number):
             raise node.span.error("expected a level", 'quote it, as in "low"')
         return node.value if isinstance(node, Text) else number_label(node.value)

@@ -11,7 +11,7 @@ from bayesfit.binding.default_priors import group_priors, marked_columns, orthog
 from bayesfit.binding.design import Design, build_design
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import bind_law, support
-from bayesfit.binding.parameters import check_is_scale, triangular_factor
+from bayesfit.binding.parameters import as_scale, triangular_factor
 from bayesfit.binding.recentring import Recentring, find_recentring
 from bayesfit.binding.values import Axis, Known, Value, apply, known, take, with_axes
 from bayesfit.errors import DataError
@@ -79,7 +79,7 @@ class GroupBinder:
             prior = node or owner.choose(
                 key, f"Orthogonal({defaults[j]})" if j in marked else defaults[j]
             )
-            check_is_scale(law := owner.scalar_law(unmarked(prior)))
+            law = as_scale(owner.scalar_law(unmarked(prior)))
             row = owner.row(key)
             name, rows = (
                 (row, (row,)) if is_plain[j] else (self.parameters.fresh(f"{row}_centred"), ())

@@ -34,7 +34,12 @@ Part = tuple[list[int], Value]  # some of a design's columns, and their coeffici
 
 
 def _plain(key: str) -> str:
-    return re.sub(r"[\s`]", "", key).replace("'", '"')
+    return (
+        re.sub(r"[\s`]", "", key)
+        .replace("'", '"')
+        .replace("^", "**")
+        .replace("as.factor(", "factor(")
+    )
 
 
 def fixed_design(scope: Scope, linear: Linear, length: int, statement: Statement) -> Design:

@@ -35,6 +35,8 @@ from bayesfit.language.formula import GroupTerm
 from bayesfit.language.spec import as_linear
 from bayesfit.language.syntax import Index, Name, Node, Statement
 
+_NOBODY = ("",)  # no group has an empty label
+
 
 def binder_of(bound: Bound) -> Binder:
     assert isinstance(bound.scope, Binder)
@@ -53,15 +55,19 @@ def faithful_column(table: Table, name: str, is_factor: bool) -> Column:
     return plain if plain.as_labels().levels == labels.levels else labels
 
 
-def inputs(bound: Bound, roots: Sequence[Node], through_groups: bool = False) -> list[str]:
+def inputs(
+    bound: Bound, roots: Sequence[Node], through_groups: bool = False, all_new: bool = False
+) -> list[str]:
     """The data's names that `roots` read anew for each row; `through_groups` adds those that
-    only a new group needs.
+    only a new group needs. If the groups are `all_new`, their labels are not read.
     """
     training, found, seen = binder_of(bound), [], set()
     pending = list(roots)
     while pending:
         node = pending.pop()
-        if not isinstance(node, Name):
+        if all_new and isinstance(node, Index) and _picks_effects(training, node, bound):
+            pending += [node.target, *node.indices[1:]]
+        elif not isinstance(node, Name):
             pending += [] if node in training.learned else node.children
         elif node.name not in seen:
             seen.add(node.name)
@@ -69,12 +75,25 @@ def inputs(bound: Bound, roots: Sequence[Node], through_groups: bool = False) ->
             if statement is None or (statement.random and node.name in training.responses):
                 found += [node.name] * (node.name in training.rows)
             elif linear := as_linear(statement):
-                pending += linear.formula.expressions
+                groups = tuple(replace(group, by=()) for group in linear.formula.groups)
+                formula = replace(linear.formula, groups=groups) if all_new else linear.formula
+                pending += formula.expressions
             elif not (statement.random or statement.indices) or (
                 through_groups and training.values[node.name].unknowns & bound.effect_names
             ):
                 pending.append(statement.right)
     return found[::-1]
+
+
+def _varies_by(bound: Bound, value: Value, axis: Axis | None) -> bool:
+    """Whether `value` holds group effects of that axis, so that a new level can have one."""
+    effects = (p for p in bound.with_role("effect", "other effect") if p.name in value.unknowns)
+    return axis is not None and any(parameter.axes[:1] == (axis,) for parameter in effects)
+
+
+def _picks_effects(training: Binder, node: Index, bound: Bound) -> bool:
+    target = training.evaluate(node.target)
+    return isinstance(node.indices[0], Name) and _varies_by(bound, target, target.axis(0))
 
 
 def _missing_column(name: str, table: Table) -> DataError:
@@ -90,6 +109,7 @@ class NewData:
 
     Columns that had `training_length` rows are read anew, and so are single numbers if the table
     has them. Whatever else the model uses is the training data's. The caller sets the `given`.
+    With `all_new`, every row is of a group that the fit has not seen.
     """
 
     def __init__(
@@ -99,17 +119,18 @@ class NewData:
         roots: Sequence[Node],
         training_length: int,
         given: Sequence[str] = (),
+        all_new: bool = False,
     ) -> None:
-        self.bound, self.table = bound, table
+        self.bound, self.table, self.all_new = bound, table, all_new
         training = bound.scope.rows
         self.by_row = {n for n, kept in training.kept.items() if len(kept) == training_length}
-        for name in inputs(bound, roots):
+        for name in inputs(bound, roots, all_new=all_new):
             if name in self.by_row and name not in table and name not in given:
                 raise _missing_column(name, table)
         factors = factor_names(bound.spec)
         self.columns = {
             name: self._read(name, name in factors)
-            for name in inputs(bound, roots, through_groups=True)
+            for name in inputs(bound, roots, through_groups=True, all_new=all_new)
             if name in table and name not in given
             if name in self.by_row or name not in training.kept
         }
@@ -240,7 +261,11 @@ class NewBinder(Binder):
 
     def _group(self, statement: Statement, group: GroupTerm) -> list[Value]:
         axis, basis, effects = self.learned[statement.name, group]
-        own, codes = grouping(self, group, self.length)
+        own, codes = (
+            (Axis(axis.name, _NOBODY), known(np.zeros(self.length), rows=True))
+            if self.new.all_new
+            else grouping(self, group, self.length)
+        )
         design = basis.applied(
             self, build_design(self, group.terms, self.length, statement.right.span)
         )
@@ -269,10 +294,10 @@ class NewBinder(Binder):
             key = f"{owner} {position}"
             self.newcomers[parameter.name] = Newcomer(parameter, key, labels, codes)
 
-    def varies_by(self, value: Value, axis: Axis) -> bool:
-        """Whether `value` holds group effects of that axis, so that a new level can have one."""
-        effects = value.unknowns & self.new.bound.effect_names
-        return any(self.parameters.found[name].axes[:1] == (axis,) for name in effects)
+    def groups_in(self, column: Name) -> Column:
+        if self.new.all_new:
+            return Column(column.name, np.zeros(self.length), "label", _NOBODY)
+        return self.factor(column)
 
     def _positions(self, node: Node, axis: Axis | None, length: int) -> Value:
         if isinstance(node, _Positions):
@@ -289,9 +314,9 @@ class NewBinder(Binder):
             return self.fitted.evaluate(node)
         target, first = self.evaluate(node.target), node.indices[0]
         axis = target.axis(0)
-        if axis is None or not isinstance(first, Name) or not self.varies_by(target, axis):
+        if not (axis and isinstance(first, Name) and _varies_by(self.new.bound, target, axis)):
             return super()._index(node)
-        column = self.factor(first)
+        column = self.groups_in(first)
         places = _positions_among(axis.labels, column.levels)[column.values.astype(int)]
         seen = self.pick(node, np.maximum(places, 0))
         if (places >= 0).all():
@@ -327,10 +352,10 @@ class _NewGroups(NewBinder):
             return self.outer.resolve(statement.target)
         if not statement.random:
             return Binder.declare(self, statement)
-        if not self.varies_by(before, self.axis):  # so the new level is refused, by name
+        if not _varies_by(self.new.bound, before, self.axis):  # so a new level is refused, by name
             self.codes(self.column, self.axis.labels, "the model has a parameter only for those")
         target = replace(statement.target, name=self.parameters.fresh(statement.name))
         value = self._parameter(replace(statement, target=target))
-        column = self.factor(self.column)
+        column = self.groups_in(self.column)
         self.note_newcomers(statement.name, column.levels, column.values.astype(int))
         return value

@@ -9,7 +9,7 @@ from bayesfit.binding.values import Apply, Known, Unknown, Value, is_operation, 
 _CARRY = ("*", "/", "neg", "take", "@", "flatten")
 
 
-def _is_standard(parameter: Parameter) -> bool:
+def is_standard(parameter: Parameter) -> bool:
     law = parameter.law
     if parameter.role != "continuous" or law.name != "Normal" or not parameter.shape:
         return False
@@ -35,7 +35,7 @@ def _is_scale(value: Value, parameters: Mapping[str, Parameter]) -> bool:
 
 def non_centred(parameters: Mapping[str, Parameter], likelihood: list[Value]) -> list[str]:
     """The standard Normal vectors that an unknown scale multiplies."""
-    standard = {name for name, parameter in parameters.items() if _is_standard(parameter)}
+    standard = {name for name, parameter in parameters.items() if is_standard(parameter)}
     carried: dict[Value, set[str]] = {}
     found: set[str] = set()
     for value in walk(likelihood) if standard else ():

@@ -10,9 +10,11 @@ from bayesfit import limits
 from bayesfit.binding.bound import Circle, Law, Parameter
 from bayesfit.binding.laws import bind_law, make_law, support, written_arguments
 from bayesfit.binding.values import (
+    Apply,
     Axis,
     Known,
     Shape,
+    Unknown,
     Value,
     apply,
     column,
@@ -26,16 +28,17 @@ from bayesfit.binding.values import (
 from bayesfit.language.syntax import Node, Operation, Span
 
 Axes = tuple[Axis | None, ...]
+_NEVER_NEGATIVE = ("exp", "sqrt", "abs", "relu", "invlogit", "softmax")
 
 
 class Parameters:
     """Collects the free variables of a model. Each method gives the value that the user named."""
 
-    def __init__(self, taken: set[str]) -> None:
+    def __init__(self, taken: set[str], signed_scales: bool = False) -> None:
         self.found: dict[str, Parameter] = {}
         self.log_jacobians: list[Value] = []
         self._factors: dict[Value, Value] = {}
-        self._taken = taken
+        self._taken, self._signed_scales = taken, signed_scales
 
     def fresh(self, name: str) -> str:
         """A name for a variable of our own, which none of the user's has."""
@@ -157,8 +160,7 @@ class Parameters:
         if len(shape) != 2 or shape[0] != shape[1]:
             raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
         law = bind_law(scope, call, outermost="Covariance")
-        check_is_scale(law.parts[0])
-        sds = self.add(self.fresh(f"{name}_sd"), shape[:1], law.parts[0])
+        sds = self.add(self.fresh(f"{name}_sd"), shape[:1], as_scale(law.parts[0]))
         eta = law.arguments.get("eta", known(1.0))
         correlation = self.correlation_factor(name, shape[0], eta, call.span)
         factor = apply("*", apply("columns", sds), correlation)
@@ -203,8 +205,9 @@ class Parameters:
             return self.add(name, shape, law, axes, role="other effect")
         location = arguments.pop(distribution.location, known(0.0))
         scale = arguments.pop(distribution.scale, known(1.0))
+        scale = self._never_negative(scale)
         if "tau" in arguments:
-            scale = apply("**", arguments.pop("tau"), -0.5)
+            scale = apply("**", self._never_negative(arguments.pop("tau")), -0.5)
         if law.name not in ("Normal", "LogNormal"):
             arguments |= {distribution.location: known(0.0), distribution.scale: known(1.0)}
             standard = replace(law, arguments=arguments)
@@ -226,6 +229,36 @@ class Parameters:
         value = apply("+", location, apply("*", scale, draw))
         value = apply("exp", value) if distribution.logarithmic else value
         return with_axes(value if value.shape == shape else reshape(value, shape), axes)
+
+    def _never_negative(self, scale: Value) -> Value:
+        """`location + scale * draw` would take a negative scale, which the law itself does not.
+        Where the sign is one parameter's, its prior is cut off at 0; elsewhere the density is.
+        """
+        doubtful = [] if self._signed_scales else self._signs(scale)
+        if len(doubtful) == 1 and isinstance(leaf := doubtful[0], Unknown):
+            parameter = self.found[leaf.name]
+            if parameter.role == "continuous" and not parameter.law.unknowns:
+                self.found[leaf.name] = replace(parameter, law=as_scale(parameter.law))
+                return scale
+        return apply("**", apply("sqrt", scale), 2.0) if doubtful else scale
+
+    def _signs(self, value: Value) -> list[Value]:
+        """The factors of `value` that may be negative."""
+        if isinstance(value, Known):
+            return [] if value.array.min() >= 0 else [value]
+        if isinstance(value, Unknown):
+            return self._signs(support(self.found[value.name].law)[0]) and [value]
+        assert isinstance(value, Apply)
+        first, last = value.operands[0], value.operands[-1]
+        is_even = value.operation == "**" and isinstance(last, Known) and not (last.array % 2).any()
+        if is_even or value.operation in _NEVER_NEGATIVE:
+            return []
+        if value.operation in ("take", "**", "flatten", "reshape"):
+            return self._signs(first)
+        signs = [sign for operand in value.operands for sign in self._signs(operand)]
+        if value.operation in ("*", "/"):
+            return signs
+        return [value] if signs or value.operation not in ("+", "list", "columns", "@") else []
 
     def _factor(self, law: Law) -> Value:
         arguments = law.arguments
@@ -267,13 +300,23 @@ def triangular_factor(partial: Value, log_rest: Value, size: int) -> Value:
     return apply("*", apply("+", lower_triangle(partial), known(np.eye(size))), remaining)
 
 
-def check_is_scale(law: Law) -> None:
-    lower, _ = support(law)
-    if law.core.distribution.discrete or (isinstance(lower, Known) and (lower.array < 0).any()):
+def as_scale(law: Law) -> Law:
+    """The prior of a standard deviation, cut off at 0."""
+    lower, upper = support(law)
+    if law.core.distribution.discrete or (isinstance(upper, Known) and (upper.array <= 0).any()):
         raise law.span.error(
-            "the prior of a standard deviation must allow only positive numbers",
+            "the prior of a standard deviation must be continuous, and allow positive numbers",
             "such as HalfNormal(1)",
         )
+    if not isinstance(lower, Known) or (lower.array >= 0).all():
+        return law
+    if law.name == "Flat":
+        return make_law("HalfFlat", law.span)
+    if law.name == "Ordered":
+        return replace(law, parts=(as_scale(law.parts[0]),))
+    if "lower" in law.distribution.arguments and law.name != "Triangular":
+        return replace(law, arguments={**law.arguments, "lower": apply("maximum", lower, 0.0)})
+    return replace(make_law("Truncated", law.span, lower=0.0), parts=(law,))
 
 
 def too_many_parameters(span: Span) -> Exception:

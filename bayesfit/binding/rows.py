@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from bayesfit.binding.options import Options
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError, listing, suggest
 
@@ -30,6 +31,7 @@ class Rows:
     weights_name: str | None
     dropped: tuple[Dropped, ...]
     untyped: tuple[str, ...] = ()  # columns that `.` brought in, whose names the user did not write
+    listed_classes: tuple[str, ...] = ()  # of a formula's response, whether or not they have rows
 
     def __contains__(self, name: object) -> bool:
         return name in self.tables
@@ -49,16 +51,23 @@ def _read(table: Table, name: str, factors: Collection[str]) -> Column:
     return table.factor(name) if name in factors else table[name]
 
 
+def check_column(option: str, name: str | None, table: Table) -> None:
+    if name is not None and (not isinstance(name, str) or name not in table):
+        remedy = "add it to the data as a column, and give that column's name"
+        hint = suggest(str(name)[:80], table.names, remedy)
+        raise DataError(f"{option}: `{str(name)[:80]}` is not a column of the data; {hint}")
+
+
 def select_rows(
     table: Table,
     lines: Iterable[Collection[str]],
     factors: Collection[str] = (),
-    weights: str | None = None,
+    options: Options | None = None,
 ) -> Rows:
     """Columns of one length that share a line lose rows together; others keep their own."""
-    if weights is not None and (not isinstance(weights, str) or weights not in table):
-        hint = suggest(str(weights)[:80], table.names, "give the name of a column")
-        raise DataError(f"weights: `{str(weights)[:80]}` is not a column of the data; {hint}")
+    options = options or Options()
+    weights = options.weights
+    check_column("weights", weights, table)
     groups: list[dict[str, Column]] = []
     tables: dict[str, Table] = {}
     kept: dict[str, np.ndarray] = {}
@@ -80,7 +89,7 @@ def select_rows(
             groups.append(group)
     for group in groups:
         length = len(next(iter(group.values())).values)
-        repeats = None if weights is None else _repeats(table, weights, length)
+        repeats = None if weights is None else _repeats(table, weights, length, options.format_1)
         if weights is not None and repeats is not None:
             group = group | {weights: Column(weights, repeats)}
         keep, loss = _complete_rows(group, length)
@@ -115,14 +124,16 @@ def _complete_rows(columns: Mapping[str, Column], length: int) -> tuple[np.ndarr
     return keep, Dropped(int(length - keep.sum()), length, tuple(culprits)) if culprits else None
 
 
-def _repeats(table: Table, name: str, length: int) -> np.ndarray | None:
+def _repeats(table: Table, name: str, length: int, any_size: bool) -> np.ndarray | None:
     repeats = table.numbers(name)
     if repeats.shape != (length,):
         return None
-    if (negative := repeats < 0).any():
-        position = int(negative.argmax())
+    whole = repeats if any_size else np.round(repeats)
+    if (bad := (repeats < 0) | (np.abs(repeats - whole) > 1e-9 * whole)).any():
+        position = int(bad.argmax())
         raise DataError(
-            f"the weights `{name}` hold {repeats[position]:g} in {table.place(position, name)}; "
-            "a weight counts repeats of its row, so it must be 0 or more"
+            f"the weights `{name}` hold {repeats[position]:.10g} in {table.place(position, name)}; "
+            "a weight counts repeats of its row, so it must be a whole number, 0 or more. For "
+            f'inverse variances, pass precision="{name}" or --precision instead'
         )
-    return repeats
+    return whole

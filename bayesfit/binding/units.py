@@ -1,7 +1,7 @@
 """The units in which a `linear()` is measured, read from how the model uses it."""
 
 import itertools
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import Literal
 
@@ -9,6 +9,7 @@ import numpy as np
 
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import written_arguments
+from bayesfit.binding.values import Known, Value
 from bayesfit.language.distributions import DISTRIBUTIONS
 from bayesfit.language.spec import Spec
 from bayesfit.language.syntax import Call, Name, Node, Operation, Statement
@@ -17,7 +18,7 @@ _TO_PROBABILITY = ("invlogit", "invprobit", "invcloglog", "softmax")
 _LOG_ODDS_ARGUMENTS = ("logit_p", "eta")
 _SPREAD_ARGUMENTS = ("sigma", "b", "s")
 _RATES = {("Exponential", "lam"), ("Gamma", "beta")}
-_MEANS = ("mu", "scale", "beta")
+_MEANS = ("mu", "scale", "beta", "p")
 
 
 @dataclass(frozen=True)
@@ -70,15 +71,22 @@ def response_of(spec: Spec, name: str, observed: set[str]) -> Statement | None:
     return None
 
 
-def infer_units(scope: Scope, spec: Spec, name: str, observed: set[str]) -> Units | None:
+def infer_units(
+    scope: Scope, spec: Spec, name: str, observed: set[str], response: Callable[[Statement], Known]
+) -> Units | None:
     """None if the model gives no hint."""
     for path, line in _uses(spec, name, set()):
-        if line.name in observed and (units := _along(scope, path, line)):
+        if line.name in observed and (units := _along(scope, path, line, response(line))):
             return units
     return None
 
 
-def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
+def _trials(scope: Scope, law: Call) -> Value | None:
+    trials = written_arguments(law).get("n")
+    return None if trials is None else scope.evaluate(trials)
+
+
+def _along(scope: Scope, path: list[Node], line: Statement, response: Known) -> Units | None:
     top = next(i for i, node in enumerate(path) if _step(node) in DISTRIBUTIONS)
     law = path[top]
     assert isinstance(law, Call)
@@ -91,7 +99,6 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
     first = _step(steps[0][0]) if steps else ""
     if first in _TO_PROBABILITY or (not steps and argument in _LOG_ODDS_ARGUMENTS):
         return Units("logit")
-    response = scope.data(line.target)
     values = response.array
     if DISTRIBUTIONS[law.function].logarithmic:
         values = np.log(values[values > 0]) if (values > 0).any() else np.zeros(1)
@@ -101,6 +108,8 @@ def _along(scope: Scope, path: list[Node], line: Statement) -> Units | None:
         divisions = sum(_step(node) == "/" and node.children[1] is below for node, below in steps)
         sign = (-1) ** (divisions + ((law.function, argument) in _RATES))
         size = sd if argument in _SPREAD_ARGUMENTS else abs(mean) if argument in _MEANS else 1.0
+        if argument == "p" and isinstance(trials := _trials(scope, law), Known):
+            size /= float(np.mean(trials.array)) or 1.0
         size = abs(mean) if (law.function, argument) in _RATES else size
         return Units("log", sign * np.log(size or 0.1)) if plain else Units("log", spread=3.0)
     if not steps:

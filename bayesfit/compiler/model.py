@@ -6,11 +6,15 @@ import numpy as np
 import pymc as pm
 import pytensor.tensor as pt
 from pymc.distributions.transforms import Interval, Ordered
+from pytensor.graph.replace import graph_replace
 
 from bayesfit.backend.building import building
-from bayesfit.binding.bound import Bound, Parameter, Quantity
+from bayesfit.backend.rewrites import prepare
+from bayesfit.binding.bound import Bound, Observed, Parameter, Quantity
 from bayesfit.binding.laws import support
-from bayesfit.binding.values import Known, Unknown, Value
+from bayesfit.binding.values import Known, Unknown, Value, unknown
+from bayesfit.compiler.cutting import written_out
+from bayesfit.compiler.draws import with_arguments
 from bayesfit.compiler.graph import Graph
 from bayesfit.compiler.simplex import StickBreaking
 
@@ -36,7 +40,19 @@ def fixed_bounds(parameter: Parameter) -> tuple[Known | None, Known | None] | No
 Bounds = tuple[Value | None, Value | None] | None
 
 
-def add_parameter(graph: Graph, parameter: Parameter, bounds: Bounds, **options: Any) -> None:
+class _OrderedFromTies(Ordered):
+    """PyMC starts all the elements at one value. An `initval` would part them, but bars a model
+    from PyMC's functions that transform it, such as `compute_log_likelihood`.
+    """
+
+    def forward(self, value: Any, *inputs: Any) -> Any:
+        steps = super().forward(value, *inputs)
+        return pt.switch(pt.isinf(steps) | pt.isnan(steps), 0.0, steps)
+
+
+def add_parameter(
+    graph: Graph, parameter: Parameter, bounds: Bounds, ordered: type = Ordered, **options: Any
+) -> None:
     """Declares a parameter in the current model.
 
     The MLE drops the prior, so the transform alone must keep a parameter inside its support.
@@ -44,7 +60,7 @@ def add_parameter(graph: Graph, parameter: Parameter, bounds: Bounds, **options:
     """
     if parameter.law.name == "Ordered":
         assert bounds is not None
-        options["default_transform"] = Ordered(positive=bounds[0] is not None)
+        options["default_transform"] = ordered(positive=bounds[0] is not None)
     elif parameter.law.core.name == "Dirichlet":
         options["default_transform"] = StickBreaking(parameter.shape[-1])
     elif bounds is not None:
@@ -63,6 +79,7 @@ def dimensions(name: str, value: Value | Parameter) -> dict[str, Any]:
         axis = value.axes[i] if value.axes else None
         label = f"{axis.name}_level" if axis else f"{name}_dim_{i}"
         label = variable_name(label if label not in found else f"{label}_{i}")
+        label = label.replace(",", "\N{SINGLE LOW-9 QUOTATION MARK}")  # nutpie splits at commas
         found[label] = list(axis.labels) if axis else range(length)
     return found
 
@@ -78,20 +95,35 @@ def build_model(bound: Bound) -> pm.Model:
 
         for parameter in bound.parameters:
             options: dict[str, Any] = {"dims": dims(parameter.name, parameter)}
-            bounds = fixed_bounds(parameter)
-            if parameter.law.name == "Ordered":
-                options["initval"] = 1.0 + np.arange(parameter.size)
-            add_parameter(graph, parameter, bounds, **options)
+            add_parameter(graph, parameter, fixed_bounds(parameter), _OrderedFromTies, **options)
         for quantity in bound.quantities:
             _report(graph, quantity, dims)
-        for line in bound.observed:
+        for line in map(written_out, bound.observed):
             name = variable_name(line.name)
             data = line.data.astype(int) if line.law.core.distribution.discrete else line.data
             graph.distribution(line.law, name, observed=np.array(data))
             if line.weights is not None:
-                each = graph.log_density(line.law, pt.constant(line.data))
-                pm.Potential(f"{name}_repeats", (each.T * (line.weights - 1)).sum())
+                pm.Potential(
+                    f"{name}_repeats", (_rows_logp(graph, line).T * (line.weights - 1)).sum()
+                )
     return model
+
+
+def _rows_logp(graph: Graph, line: Observed) -> Any:
+    """Built apart from the model, so that the law's own random variables can be rewritten away."""
+    apart = Graph()
+    arguments: dict[Any, Any] = {}
+
+    def stand_in(value: Value, _: int) -> Value:
+        if not value.unknowns:
+            return value
+        free = unknown(str(len(arguments)), value.shape)
+        tensor = apart.declare(free)
+        arguments[tensor] = pt.specify_shape(graph.tensor(value), value.shape)
+        return free
+
+    each = apart.log_density(with_arguments(line.law, stand_in), pt.constant(line.data))
+    return graph_replace(prepare([each])[0], arguments)
 
 
 def _report(graph: Graph, quantity: Quantity, dims: Any) -> None:

@@ -5,18 +5,23 @@ from typing import Any
 import numpy as np
 
 from bayesfit.backend.rewrites import prepare
-from bayesfit.binding.bound import Observed
+from bayesfit.binding.bound import Law, Observed
+from bayesfit.binding.values import Value
 from bayesfit.compiler.evaluate import Draws, Evaluator
 from bayesfit.compiler.graph import Graph
 
 
-def pointwise_loglik(line: Observed, parameters: Draws, count: int) -> np.ndarray:
-    """By draw and row, given any group effects, and without weights."""
-    value = line.value
-    assert value is not None
+def log_densities(law: Law, value: Value, parameters: Draws, count: int) -> np.ndarray:
+    """By draw, and then for each of the law's separate outcomes in `value`."""
 
     def outputs(graph: Graph) -> list[Any]:
-        (each,) = prepare([graph.log_density(line.law, graph.tensor(value))])
-        return [each.sum(axis=tuple(range(1, each.ndim)))]
+        return prepare([graph.log_density(law, graph.tensor(value))])
 
-    return Evaluator([value], [line.law], "pointwise", outputs)(parameters, count)[0]
+    return Evaluator([value], [law], "pointwise", outputs)(parameters, count)[0]
+
+
+def pointwise_loglik(line: Observed, parameters: Draws, count: int) -> np.ndarray:
+    """By draw and row, given any group effects, and without weights."""
+    assert line.value is not None
+    each = log_densities(line.law, line.value, parameters, count)
+    return each.sum(axis=tuple(range(2, each.ndim))) if each.ndim > 2 else each

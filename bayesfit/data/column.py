@@ -24,6 +24,7 @@ class Column:
     kind: Kind = "number"
     levels: tuple[str, ...] = ()
     ordered: bool = False
+    declared: tuple[str, ...] = ()  # a categorical's levels, with the unused ones
 
     def __post_init__(self) -> None:
         # A view, because the array may be the user's own and must stay writable for them.

@@ -158,4 +158,5 @@ def _categorical(name: str, cells: pd.Series, origin: Origin) -> Column:
     # Stripping can make two categories one, or leave nothing.
     merged, levels = pd.factorize(pd.Series([word or None for word in words], dtype="str"))
     codes = look_up(cells.cat.codes.to_numpy(), merged)
-    return labelled(name, codes, list(levels), origin, bool(cells.cat.ordered))
+    column = labelled(name, codes, list(levels), origin, bool(cells.cat.ordered))
+    return replace(column, declared=tuple(levels))

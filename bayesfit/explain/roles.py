@@ -31,7 +31,7 @@ class Roles:
             used = {name for statement in random for name in self.reach(statement.right)}
             unused = {s.name for s in random if not s.indices} - used
             observed = unused | self.definitions.keys()
-            self._scope = Binder(spec, select_rows(as_table(None), [], set(), None))
+            self._scope = Binder(spec, select_rows(as_table(None), []))
         else:
             observed = {line.name for line in bound.observed}
             assert isinstance(bound.scope, Binder)

@@ -15,6 +15,7 @@ LINKS = {
 _BINARY = ("logit", "probit", "cloglog")
 _SHAPE = (("alpha", "LogNormal(0, 3)"),)
 _POWER = (("alpha", "LogNormal(0.5, 1.25)"),)  # a smaller power would overflow
+_CONCENTRATION = (("nu", "LogNormal(2, 3)"),)
 _INFLATION = (("psi", "Beta(1, 1)"),)
 _NOISE = (("sigma", "HalfNormal({noise})"),)
 
@@ -45,6 +46,13 @@ _ROWS = (
     Family("lognormal", "LogNormal({mean}, {sigma})", ("identity",), _NOISE, censorable=True),
     Family("bernoulli", "Bernoulli({mean})", _BINARY, response="binary"),
     Family("binomial", "Binomial({trials}, {mean})", _BINARY, response="trials"),
+    Family(
+        "beta_binomial",
+        "BetaBinomial({mean} * {nu}, (1 - {mean}) * {nu}, {trials})",
+        _BINARY,
+        _CONCENTRATION,
+        response="trials",
+    ),
     Family("poisson", "Poisson({mean})", ("log",)),
     Family("negative_binomial", "NegativeBinomial({mean}, {alpha})", ("log",), _SHAPE),
     Family("zero_inflated_poisson", "ZeroInflatedPoisson({psi}, {mean})", ("log",), _INFLATION),
@@ -57,7 +65,7 @@ _ROWS = (
     Family("gamma", "Gamma({alpha}, {alpha} / {mean})", ("log",), _SHAPE, censorable=True),
     Family("exponential", "Exponential(scale={mean})", ("log",), censorable=True),
     Family("weibull", "Weibull({alpha}, {mean})", ("log",), _POWER, censorable=True),
-    Family("beta", "Beta(mu={mean}, nu={nu})", _BINARY, (("nu", "LogNormal(2, 3)"),)),
+    Family("beta", "Beta(mu={mean}, nu={nu})", _BINARY, _CONCENTRATION),
     Family("categorical", "Categorical(logit_p={eta})", ("softmax",), response="labels"),
     Family(
         "ordinal",
@@ -68,6 +76,13 @@ _ROWS = (
     ),
 )
 FAMILIES = {row.name: row for row in _ROWS}
+# What other packages call the very same family.
+_OTHER_NAMES = dict.fromkeys(("nbinom2", "negbinomial", "negbin", "nb"), "negative_binomial") | {
+    "multinomial": "categorical",
+    "cumulative": "ordinal",
+    "student": "student_t",
+    "t": "student_t",
+}
 
 
 def find_family(name: object, link: object) -> tuple[Family, str]:
@@ -75,7 +90,8 @@ def find_family(name: object, link: object) -> tuple[Family, str]:
     key = "gaussian" if name is None else str(name).lower()
     key = "gaussian" if key == "normal" else key
     if key not in FAMILIES:
-        hint = suggest(key, FAMILIES, f"choose from {listing(FAMILIES, len(FAMILIES))}")
+        meant = _OTHER_NAMES.get(key, key)
+        hint = suggest(meant, FAMILIES, f"choose from {listing(FAMILIES, len(FAMILIES))}")
         raise SpecError(f"`{name}` is not a family; {hint}")
     family = FAMILIES[key]
     if link is not None and link not in family.links:

@@ -4,8 +4,10 @@ formulaic expands the operators. Its factors are then parsed by our own parser a
 as finished columns, so no text ever reaches its `eval`.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import lru_cache
+from itertools import pairwise
 from math import prod
 
 from bayesfit import limits
@@ -19,11 +21,14 @@ TRANSFORMS = {
     "I": (),
     "offset": (),
     "C": ("contrasts", "levels"),
+    "factor": ("levels",),
+    "relevel": ("ref",),
     "center": (),
     "scale": ("center", "scale", "ddof"),
     "poly": ("degree", "raw"),
     "bs": ("df", "knots", "degree", "include_intercept", "lower_bound", "upper_bound"),
 }
+_FACTORS = ("C", "factor", "relevel")
 _FORMULA_HINT = "a formula looks like y ~ x + g + (1 | site)"
 
 
@@ -123,8 +128,17 @@ def _parse_formula(span: Span) -> Formula:
     offsets = [term for term in terms if any(f.transform == "offset" for f in term)]
     if any(len(term) > 1 for term in offsets):
         raise span.error("an offset cannot be part of an interaction", "add it as a term")
+    if (lost := _offsets_in(span)) and len(lost) > len(offsets):
+        raise lost[-1].error(
+            "an offset cannot be subtracted or repeated", "add it once, as in + offset(-z)"
+        )
     fixed = tuple(term for term in terms if term not in offsets)
     return Formula(fixed, tuple(term[0].operand for term in offsets), tuple(groups))
+
+
+def _offsets_in(span: Span) -> list[Span]:
+    pairs = pairwise(tokenize(span))
+    return [first.span for first, second in pairs if (first.text, second.text) == ("offset", "(")]
 
 
 def _group_terms(left: Span, bar: str, right: Span) -> list[GroupTerm]:
@@ -137,14 +151,51 @@ def _group_terms(left: Span, bar: str, right: Span) -> list[GroupTerm]:
     return [GroupTerm(terms, by, correlated=bar == "|") for by in groupings]
 
 
+def _intercept_marks(span: Span, is_added: bool = True) -> Iterator[bool]:
+    """For each 0 or 1 among the terms, however deep in brackets: whether it adds the intercept."""
+    for sign, piece in split(span, "+", "-"):
+        for symbol, part in split(piece, "*", "/", ":", "%in%", "**", "^"):
+            inside, adds = _inside(part), is_added != (sign == "-")
+            if inside and len(split(inside, "|", "||")) == 1:
+                yield from _intercept_marks(inside, adds)
+            elif part.text in ("0", "1") and symbol not in ("**", "^"):
+                yield adds == (part.text == "1")
+
+
+def brackets_drop_intercept(span: Span) -> bool:
+    """As in R, the last 0 or 1 decides. formulaic would heed only those outside brackets."""
+    pieces = [(sign, piece.text) for sign, piece in split(span, "+", "-")]
+    outside = [(sign == "-") == (text == "0") for sign, text in pieces if text in ("0", "1")]
+    return [True, *outside][-1] and not [True, *_intercept_marks(span)][-1]
+
+
+def _as_python(text: str) -> str:
+    """R's `^` inside a call, and its `as.factor`, which Python's grammar would misread."""
+    pieces, position, in_call, previous = [], 0, [False], ""
+    for token in tokenize(whole(text)):
+        word = token.text
+        if word in CLOSERS:
+            in_call.append(in_call[-1] or word != "(" or previous == "name")
+        elif word in CLOSERS.values():
+            in_call.pop()
+        elif word == "^" and in_call[-1]:
+            word = "**"
+        elif word == "as.factor" and text[token.span.end :].lstrip().startswith("("):
+            word = "factor"
+        pieces += [text[position : token.span.start], word]
+        position, previous = token.span.end, token.kind
+    return "".join(pieces)
+
+
 def _expand(text: str, span: Span) -> tuple[Term, ...]:
     from formulaic import SimpleFormula
     from formulaic.formula import Formula as ParsedFormula
 
     if _most_terms(whole(text, span.label).strip()) > 20 * limits.FORMULA_TERMS:
         raise _too_many_terms(span)
+    text += " - 1" * brackets_drop_intercept(whole(text, span.label).strip())
     try:
-        parsed = ParsedFormula(text.replace("\n", " "))
+        parsed = ParsedFormula(_as_python(text).replace("\n", " "))
     except Exception as error:  # its parser reports bad text through many types
         reason = str(error).partition("\n")[0]
         raise span.error(f"this formula cannot be read: {reason}", _FORMULA_HINT) from None
@@ -181,12 +232,31 @@ def _factor(text: str, method: str, formula: Span, written: dict[str, Span]) -> 
     if not isinstance(node, Call) or node.function not in TRANSFORMS:
         check_expression(node)
         return Factor(text, "", node)
-    settings = named_arguments(node, ("x", *TRANSFORMS[node.function]))
-    if "x" not in settings:
-        raise SpecError(f"`{text}` in the formula needs a column: write {node.function}(x)")
+    transform, operand, settings = _taken_apart(node)
+    return Factor(text, transform, operand, tuple(settings.items()))
+
+
+def _taken_apart(call: Call) -> tuple[str, Node, dict[str, Node]]:
+    """A transform's name, operand and settings. R's spellings of a factor are all `C`."""
+    function = call.function.removeprefix("as.")
+    settings = named_arguments(call, ("x", *TRANSFORMS[function]))
+    if "x" not in settings or (function == "relevel" and "ref" not in settings):
+        example = f"{function}(x{', ref=...' * (function == 'relevel')})"
+        raise SpecError(f"`{call.span.text}` in the formula is incomplete: write {example}")
     operand = settings.pop("x")
-    check_expression(operand)
     for name, setting in settings.items():
         if name != "contrasts":
             check_expression(setting)
-    return Factor(text, node.function, operand, tuple(settings.items()))
+    if function not in _FACTORS:
+        check_expression(operand)
+        return function, operand, settings
+    operand, inner = as_factor(operand) or (operand, {})
+    check_expression(operand)
+    return "C", operand, inner | settings
+
+
+def as_factor(node: Node) -> tuple[Node, dict[str, Node]] | None:
+    """The operand and settings of `C(g)`, `factor(g)` or `relevel(g, "b")`."""
+    if isinstance(node, Call) and node.function in (*_FACTORS, "as.factor"):
+        return _taken_apart(node)[1:]
+    return None

@@ -31,7 +31,6 @@ _TOKEN = re.compile(
 COMPARISONS = ("<", "<=", ">", ">=", "==", "!=")
 CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _HINTS = {
-    "^": "write a power as **",
     "`": "close the backtick",
     '"': "close the quotation mark",
     "'": "close the quotation mark",
@@ -210,7 +209,7 @@ class _Parser:
                 self.deeper()
                 indices = self.items("]", self.expression)
                 node = Index(self.since(first), node, indices)
-            if self.accept("**"):
+            if self.accept("**", "^"):
                 exponent = self.signed()
                 node = Operation(self.since(first), "**", (node, exponent))
         self.depth = depth
@@ -256,7 +255,7 @@ class _Parser:
             self.advance()
         return keyword, self.expression()
 
-    def call(self, first: Token) -> Call:
+    def call(self, first: Token) -> Node:
         arguments: list[Node] = []
         keywords: dict[str, Node] = {}
         for keyword, node in self.items(")", self.argument):
@@ -269,4 +268,6 @@ class _Parser:
             else:
                 arguments.append(node)
         function = first.text.removeprefix("np.").removeprefix("pm.")
+        if function == "c" and not keywords:  # R's list
+            return Operation(self.since(first), "list", tuple(arguments))
         return Call(self.since(first), function, tuple(arguments), tuple(keywords.items()))

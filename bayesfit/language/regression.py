@@ -6,7 +6,7 @@ from dataclasses import dataclass
 
 from bayesfit.language.distributions import DISTRIBUTIONS, REFUSED
 from bayesfit.language.families import Family, find_family
-from bayesfit.language.formula import parse_formula, split
+from bayesfit.language.formula import as_factor, parse_formula, split
 from bayesfit.language.parser import parse_expression, tokenize
 from bayesfit.language.spec import prior_text
 from bayesfit.language.syntax import Call, Node, Span, whole
@@ -14,12 +14,13 @@ from bayesfit.language.vocabulary import check_expression, named_arguments
 
 LABEL = "formula"
 _RESPONSE_FORMS = {"cbind": ("successes", "failures"), "censored": ("time", "event")}
+_RESPONSE_FORMS["Surv"] = _RESPONSE_FORMS["censored"]
 
 
 @dataclass(frozen=True)
 class Regression:
-    """`form` is `cbind` or `censored` when the response is written so; `second` then holds the
-    failures or the event indicator.
+    """`form` is `cbind`, `censored` or `Surv` when the response is written so; `second` then holds
+    the failures or the event indicator. `as_factor` has the settings of a `factor(y)`.
     """
 
     text: str
@@ -30,6 +31,8 @@ class Regression:
     family: Family
     link: str
     priors: tuple[tuple[str, str], ...]
+    precision: str | None = None
+    as_factor: tuple[tuple[str, Node], ...] | None = None
 
     def __str__(self) -> str:
         return self.text
@@ -49,7 +52,11 @@ def is_formula(text: str) -> bool:
 
 
 def parse_regression(
-    text: str, family_name: str | None, link_name: str | None, priors: Mapping[str, str]
+    text: str,
+    family_name: str | None,
+    link_name: str | None,
+    priors: Mapping[str, str],
+    precision: str | None = None,
 ) -> Regression:
     family, link = find_family(family_name, link_name)
     uncommented = re.sub(r"""(`[^`\n]*`|"[^"\n]*"|'[^'\n]*')|#[^\n]*""", r"\1", text)
@@ -68,10 +75,18 @@ def parse_regression(
         check_expression(second)
     if isinstance(response, Call) and response.function == "I" and len(response.children) == 1:
         (response,) = response.children
+    settings = None
+    if factor := as_factor(response):
+        response, settings = factor[0], tuple(factor[1].items())
+        if family.response == "number":
+            raise left.error(
+                f"the {family.name} family needs numbers, not a factor",
+                'pass family="bernoulli", "categorical" or "ordinal"',
+            )
     check_expression(response)
     if form == "cbind" and family.response != "trials":
         raise left.error("cbind() counts successes and failures", 'pass family="binomial"')
-    if form == "censored" and not family.censorable:
+    if form in ("censored", "Surv") and not family.censorable:
         raise left.error(
             f"the {family.name} family takes no censored response",
             "use weibull, lognormal, exponential, gamma or gaussian",
@@ -79,7 +94,9 @@ def parse_regression(
     if not has_dot(right):
         parse_formula(right)
     checked = tuple((name, prior_text(name, prior)) for name, prior in priors.items())
-    return Regression(text, response, form, second, right, family, link, checked)
+    return Regression(
+        text, response, form, second, right, family, link, checked, precision, settings
+    )
 
 
 def has_dot(right: Span) -> bool:

@@ -1,6 +1,7 @@
 """Spec files: TOML that holds a model, its options and where its data is."""
 
 import tomllib
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -16,9 +17,12 @@ _KEYS: dict[str, tuple[type, ...]] = {
     "family": (str,),
     "link": (str,),
     "weights": (str,),
+    "precision": (str,),
+    "latent": (list,),
     "priors": (dict,),
     "start": (dict,),
 }
+_KINDS: dict[type, str] = {str: "text", dict: "a table", list: "a list"}
 
 
 @dataclass(frozen=True)
@@ -33,6 +37,8 @@ class SpecFile:
     start: dict[str, Any] = field(default_factory=dict)
     encoding: str | None = None
     sheet: str | int | None = None
+    precision: str | None = None
+    latent: Sequence[str] | None = None
 
 
 def read_spec_file(path: Path) -> SpecFile:
@@ -51,7 +57,7 @@ def read_spec_file(path: Path) -> SpecFile:
             hint = suggest(key, _KEYS, f"the keys are {listing(_KEYS, len(_KEYS))}")
             raise SpecError(f"{path}: `{key}` is not a key of a spec file; {hint}")
         if not isinstance(entry, _KEYS[key]):
-            wanted = " or ".join("text" if kind is str else "a table" for kind in _KEYS[key])
+            wanted = " or ".join(_KINDS[kind] for kind in _KEYS[key])
             raise SpecError(f"{path}: `{key}` must be {wanted}")
     if "model" not in entries:
         raise SpecError(f'{path} has no model; add model = """...""" above any [table]')

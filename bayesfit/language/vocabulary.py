@@ -6,7 +6,7 @@ from bayesfit.errors import listing, suggest
 from bayesfit.language.distributions import DISTRIBUTIONS, NESTING_ARGUMENTS, REFUSED
 from bayesfit.language.syntax import Call, Name, Node, Operation
 
-CONSTANTS = {"pi": pi, "inf": inf}
+CONSTANTS = {"pi": pi, "inf": inf, "TRUE": 1.0, "FALSE": 0.0}
 _OF_ONE = (
     *("exp", "log", "log2", "log10", "log1p", "expm1", "sqrt", "abs", "sin", "cos", "arctan"),
     *("tanh", "relu", "logit", "invlogit", "probit", "invprobit", "invcloglog", "softmax"),
@@ -20,25 +20,38 @@ FUNCTIONS: dict[str, int | None] = dict.fromkeys(_OF_ONE, 1) | {
     "columns": None,
     "ordered": 2,
 }
-_OTHER_SPELLINGS = {
-    "sigmoid": "invlogit",
-    "expit": "invlogit",
-    "ln": "log",
-    "min": "minimum",
-    "max": "maximum",
-    "Gaussian": "Normal",
-    "sd": "sigma",
-    "std": "sigma",
-    "scale": "sigma",
-    "mean": "mu",
-    "loc": "mu",
-    "rate": "lam",
+_OTHER_SPELLINGS = {"sigmoid": "invlogit", "expit": "invlogit", "plogis": "invlogit", "ln": "log"}
+_OTHER_SPELLINGS |= {"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "Gaussian": "Normal"}
+# Other libraries' names for arguments, where they mean the same.
+_MOMENTS = {"mean": "mu", "sd": "sigma", "std": "sigma"}
+_OTHER_ARGUMENTS = {
+    "Normal": _MOMENTS,
+    "HalfNormal": {"scale": "sigma", "sd": "sigma"},
+    "LogNormal": {"meanlog": "mu", "sdlog": "sigma"},
+    "StudentT": {"df": "nu"},
+    "Beta": _MOMENTS,
+    "Gamma": _MOMENTS | {"shape": "alpha", "rate": "beta"},
+    "Weibull": {"shape": "alpha", "scale": "beta"},
+    "Exponential": {"rate": "lam", "mean": "scale"},
+    "Poisson": {"rate": "mu", "lam": "mu", "mean": "mu"},
 }
 
 
-def _hint(word: str, known: tuple[str, ...], otherwise: str) -> str:
-    spelling = _OTHER_SPELLINGS.get(word, "")
-    return suggest(spelling if spelling in known else word, known, otherwise)
+def _argument_hint(function: str, word: str, names: tuple[str, ...]) -> str:
+    spellings = _OTHER_ARGUMENTS.get(function, {})
+    if (law := DISTRIBUTIONS.get(function)) and law.scale and not law.logarithmic:
+        spellings = spellings | {"loc": law.location, "scale": law.scale}
+    return suggest(spellings.get(word, word), names, f"it is {function}({', '.join(names)})")
+
+
+def _name_hint(word: str, known: tuple[str, ...], otherwise: str) -> str:
+    """`sinh` is no misspelling of `sin`, but a function that the language lacks."""
+    import numpy as np
+    from scipy import special
+
+    if word not in _OTHER_SPELLINGS and (len(word) < 3 or word in dir(np) or word in dir(special)):
+        return otherwise
+    return suggest(_OTHER_SPELLINGS.get(word, word), known, otherwise)
 
 
 def named_arguments(call: Call, names: tuple[str, ...]) -> dict[str, Node]:
@@ -50,7 +63,7 @@ def named_arguments(call: Call, names: tuple[str, ...]) -> dict[str, Node]:
     found = dict(zip(names, call.arguments, strict=False))
     for keyword, node in call.keywords:
         if keyword not in names:
-            hint = _hint(keyword, names, f"it is {signature}")
+            hint = _argument_hint(call.function, keyword, names)
             raise node.span.error(f"`{call.function}` has no argument `{keyword}`", hint)
         if keyword in found:
             raise node.span.error(f"`{keyword}` is given twice", f"it is {signature}")
@@ -72,7 +85,7 @@ def check_distribution(node: Node) -> None:
     if node.function in REFUSED:
         raise node.name_span.error(f"bayesfit cannot fit `{node.function}`", REFUSED[node.function])
     if node.function not in DISTRIBUTIONS:
-        hint = _hint(node.function, tuple(DISTRIBUTIONS), "docs/language.md lists them")
+        hint = _name_hint(node.function, tuple(DISTRIBUTIONS), "docs/language.md lists them")
         raise node.name_span.error(f"`{node.function}` is not a distribution", hint)
     names = DISTRIBUTIONS[node.function].arguments
     arguments = named_arguments(node, names)
@@ -112,7 +125,8 @@ def _check_call(call: Call) -> None:
     if function == "linear":
         raise call.span.error("linear() needs a line of its own", 'write mu = linear("...")')
     if function not in FUNCTIONS:
-        hint = _hint(function, (*FUNCTIONS, *DISTRIBUTIONS), "docs/language.md lists them")
+        listed = f"compute it as a column, or use {listing(FUNCTIONS, len(FUNCTIONS))}"
+        hint = _name_hint(function, (*FUNCTIONS, *DISTRIBUTIONS), listed)
         raise call.name_span.error(f"`{function}` is not a function of the model language", hint)
     count = FUNCTIONS[function]
     if call.keywords or not call.arguments or count not in (None, len(call.arguments)):

@@ -15,8 +15,9 @@ from bayesfit.compiler.pointwise import pointwise_loglik
 from bayesfit.data.table import Column, as_table
 from bayesfit.errors import DataError, SpecError, listing, suggest
 from bayesfit.results import lines
+from bayesfit.results.new_groups import with_new_groups
 from bayesfit.results.posterior import Posterior
-from bayesfit.results.uncertainty import DRAWS, Neighbourhood, posterior_draws, with_new_groups
+from bayesfit.results.uncertainty import DRAWS, Neighbourhood, posterior_draws
 
 if TYPE_CHECKING:
     from bayesfit.results.fit import Fit

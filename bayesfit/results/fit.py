@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from bayesfit.compiler.model import build_model
 from bayesfit.errors import NotComputedError, SpecError
 from bayesfit.inference.findings import METHOD_NAMES, Finding
 from bayesfit.results.point import PointEstimate
@@ -15,7 +16,9 @@ from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Problem
 
 if TYPE_CHECKING:
+    import pymc as pm
     from matplotlib.figure import Figure
+    from xarray import DataTree
 
     from bayesfit.api import Model
     from bayesfit.results.prior_path import PriorPath
@@ -128,6 +131,7 @@ class Fit:
         draws: int | None = None,
         response: str | None = None,
         seed: int | None = None,
+        groups: str | None = None,
         encoding: str | None = None,
         sheet: str | int | None = None,
     ) -> pd.DataFrame:
@@ -137,7 +141,7 @@ class Fit:
         from bayesfit.results.predict import predict
 
         new = None if new is None else self.model.table(new, encoding, sheet)
-        return predict(self, new, method, interval, level, draws, response, seed)
+        return predict(self, new, method, interval, level, draws, response, seed, groups)
 
     def classify(
         self,
@@ -157,6 +161,18 @@ class Fit:
 
         new = None if new is None else self.model.table(new, encoding, sheet)
         return classify(self, new, column, method, shares)
+
+    def to_pymc(self) -> "pm.Model":
+        """The model that was fitted, for PyMC's own functions and `fit.posterior.idata`."""
+        return build_model(self.problem.as_declared)
+
+    def to_arviz(self, draws: int | None = None) -> "DataTree":
+        """`fit.posterior.idata` with all the other groups that ArviZ reads. `draws` keeps that
+        many of each chain.
+        """
+        from bayesfit.results.inference_data import with_all_groups
+
+        return with_all_groups(self.posterior, draws, self.seed)
 
     def sensitivity(self) -> pd.DataFrame:
         """How much the prior mattered to each parameter, with a verdict."""

@@ -13,7 +13,7 @@ from bayesfit.output import replacing
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree
 
-FORMAT = 1
+FORMAT = 2
 _GROUP, _VERSION = "bayesfit", "bayesfit_format"
 _LONGEST_NAME = 200  # bytes; netCDF allows 256
 
@@ -66,8 +66,8 @@ def _portable(group: "Dataset") -> "Dataset":
     return group.assign_coords(labels).rename(renamed)
 
 
-def read(path: str | PathLike[str]) -> dict[str, Any]:
-    """The record, with its arrays in place."""
+def read(path: str | PathLike[str]) -> tuple[dict[str, Any], int]:
+    """The record, with its arrays in place, and its format."""
     import h5py
 
     try:
@@ -82,7 +82,7 @@ def read(path: str | PathLike[str]) -> dict[str, Any]:
         raise damaged(path) from None
 
 
-def _record(path: object, file: Any) -> dict[str, Any]:
+def _record(path: object, file: Any) -> tuple[dict[str, Any], int]:
     if _VERSION not in file.attrs:
         raise _foreign(path)
     if (version := int(np.ravel(file.attrs[_VERSION])[0])) > FORMAT:
@@ -98,7 +98,7 @@ def _record(path: object, file: Any) -> dict[str, Any]:
         cells = np.zeros(0) if entry["$array"] is None else group[entry["$array"]][()]
         return cells.reshape(entry["shape"])
 
-    return json.loads(group["record"][()].tobytes(), object_hook=restored)
+    return json.loads(group["record"][()].tobytes(), object_hook=restored), version
 
 
 def _foreign(path: object) -> DataError:

@@ -6,12 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from bayesfit.backend.operations import ROW_BY_ROW
 from bayesfit.binding.bound import Bound, Law, Observed
-from bayesfit.binding.laws import bind_law, law_shape, support, written_arguments
+from bayesfit.binding.laws import bind_law, support, written_arguments
 from bayesfit.binding.new_data import binder_of
-from bayesfit.binding.values import Apply, Known, Shape, Value, apply, known, walk
-from bayesfit.compiler.draws import with_arguments
+from bayesfit.binding.values import Known, walk
+from bayesfit.compiler.cutting import with_rows
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.language.distributions import CATEGORY
 from bayesfit.language.syntax import Call, Statement
@@ -65,11 +64,6 @@ def class_labels(line: Observed) -> tuple[str, ...]:
     return (*line.labels, *map(str, range(len(line.labels), int(last.array) + 1)))
 
 
-def batch_of(line: Observed) -> Shape:
-    """The shape of the line's separate outcomes."""
-    return line.data.shape[: line.data.ndim - len(law_shape(line.law)[1])]
-
-
 def kept_rows(bound: Bound, line: Observed) -> np.ndarray:
     """The positions of the line's rows in the data as it was given."""
     assert line.value is not None
@@ -94,35 +88,4 @@ def in_chunks(line: Observed, draws: int) -> Iterator[tuple[slice, Observed]]:
     length, step = len(line.data), rows_at_a_time(line, draws)
     for start in range(0, length, step):
         rows = slice(start, min(start + step, length))
-        yield rows, (line if step >= length else _cut(line, rows))
-
-
-def _cut(line: Observed, rows: slice) -> Observed:
-    length, depth = len(line.data), len(batch_of(line))
-    done: dict[Value, Value] = {}
-
-    def along(value: Value, ndim: int) -> Value:
-        """`value`, cut if its first axis lines up with that of a result with `ndim` axes."""
-        if value.ndim != ndim or value.shape[0] != length:
-            return value
-        if value not in done:
-            done[value] = cut(value)
-        return done[value]
-
-    def cut(value: Value) -> Value:
-        if isinstance(value, Known):
-            return known(value.array[rows], rows=True, columns=value.columns)
-        if isinstance(value, Apply) and value.rows:
-            operation, (first, *rest) = value.operation, value.operands
-            if operation in ROW_BY_ROW:
-                ndim = max(operand.ndim for operand in value.operands)
-                return apply(operation, *(along(operand, ndim) for operand in value.operands))
-            if operation == "@":
-                return apply("@", along(first, 2), *rest)
-            if operation == "take":
-                return apply("take", first, along(rest[0], rest[0].ndim))
-        return apply("take", value, known(np.arange(rows.start, rows.stop), rows=True))
-
-    law = with_arguments(line.law, lambda value, axes: along(value, depth + axes))
-    weights = None if line.weights is None else line.weights[rows]
-    return replace(line, value=known(line.data[rows], rows=True), law=law, weights=weights)
+        yield rows, (line if step >= length else with_rows(line, rows))

@@ -10,6 +10,7 @@ import pandas as pd
 from bayesfit.api import Model
 from bayesfit.binding.binder import bind
 from bayesfit.binding.bound import Bound
+from bayesfit.binding.options import Options
 from bayesfit.data.column import FileOptions
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import BayesfitError, DataError
@@ -19,6 +20,7 @@ from bayesfit.inference.mode import Mode
 from bayesfit.language.spec import parse
 from bayesfit.results import fit_file, saving
 from bayesfit.results.fit import Fit
+from bayesfit.results.migration import migrated
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Problem
@@ -34,10 +36,10 @@ def load(path: str | PathLike[str]) -> Fit:
     """The fit that `Fit.save` wrote to `path`."""
     if not isinstance(path, str | PathLike):
         raise DataError(f"load takes a file's path, not a {type(path).__name__}")
-    record = fit_file.read(path)
+    record, version = fit_file.read(path)
     try:
         with np.errstate(all="ignore"):
-            return _Loader(record).fit()
+            return _Loader(migrated(record, version)).fit()
     except (_MismatchError, BayesfitError) as error:
         raise DataError(
             f"{path} does not hold the fit that its spec and data describe ({error}); open it with "
@@ -66,7 +68,8 @@ class _Loader:
     def __init__(self, record: dict[str, Any]) -> None:
         self.record = record
         self.table = Table.from_columns(
-            Column(**entry | {"levels": tuple(entry["levels"])}) for entry in record["columns"]
+            Column(**entry | {k: tuple(entry.get(k, ())) for k in ("levels", "declared")})
+            for entry in record["columns"]
         )
         self.problem = Problem(self._bind(), float(record["level"]))
         self._check_encodings()
@@ -81,10 +84,13 @@ class _Loader:
         """The spec as written tells which priors were defaults. If those have changed since,
         the one with all its priors stands.
         """
-        record, turns = self.record, dict(self.record.get("turns", ()))
-        bound = bind(parse(record["written_spec"]), self.table, record["weights"], turns)
+        record = self.record
+        options = Options(
+            record["weights"], tuple(record["latent"]), dict(record["turns"]), record["format_1"]
+        )
+        bound = bind(parse(record["written_spec"]), self.table, options)
         if str(bound.spec) != record["spec"]:
-            bound = bind(parse(record["spec"]), self.table, record["weights"], turns)
+            bound = bind(parse(record["spec"]), self.table, options)
         marked = (replace(p, default=p.name in record["defaults"]) for p in bound.parameters)
         return replace(bound, parameters=tuple(marked))
 
@@ -105,6 +111,7 @@ class _Loader:
         vars(model).update(
             notation=self.problem.bound.spec,
             weights=record["weights"],
+            latent=tuple(record["latent"]),
             title=record["title"],
             data=self.table,
             start={},

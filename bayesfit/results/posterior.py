@@ -2,12 +2,11 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesfit.compiler.model import dimensions, variable_name
 from bayesfit.inference.findings import no_answer
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.chains import Chains
@@ -151,48 +150,6 @@ class Posterior:
     @cached_property
     def idata(self) -> "DataTree":
         """The draws as ArviZ's `DataTree`. A `/` in a name is written as a division slash."""
-        from xarray import Dataset, DataTree
+        from bayesfit.results.inference_data import inference_data
 
-        chains, rows = self.chains, self.problem.all_rows
-        shape, sampled = chains.choice.shape, ("chain", "draw")
-        variables: dict[str, Any] = {}
-        coords: dict[str, Any] = {
-            name: np.arange(n) for name, n in zip(sampled, shape, strict=True)
-        }
-        places = dict(coords)
-        with np.errstate(all="ignore"):
-            arrays = rows.arrays(*chains.flat())
-        for quantity in rows.quantities:
-            axes = {} if quantity.names else dimensions(quantity.name, quantity.value)
-            coords |= {axis: np.array(labels) for axis, labels in axes.items()}
-
-        def free(name: str) -> str:
-            return variable_name(name) + "_" * (variable_name(name) in coords)
-
-        for quantity, array in zip(rows.quantities, arrays, strict=True):
-            array = np.array(array).reshape(*shape, *quantity.value.shape)
-            array -= quantity.circle.excess(array) if quantity.circle else 0
-            for position, name in enumerate(quantity.names):
-                variables[free(name)] = (sampled, array[..., position])
-            if not quantity.names:
-                axes = dimensions(quantity.name, quantity.value)
-                variables[free(quantity.name)] = ((*sampled, *axes), array)
-        stats = {name: (sampled, v) for name, v in chains.stats.items() if v.shape == shape}
-        observed = {
-            variable_name(line.name): (
-                [variable_name(f"{line.name}_dim_{i}") for i in range(line.data.ndim)],
-                line.data,
-            )
-            for line in self.problem.bound.observed
-        }
-        facts = {
-            "inference_library": "bayesfit",
-            "sampler": self.sampler,
-            "sample_dims": list(sampled),
-        }
-        groups = {
-            "posterior": Dataset(variables, coords, facts),
-            "sample_stats": Dataset(stats, places, facts),
-            "observed_data": Dataset(observed),
-        }
-        return DataTree.from_dict(groups)
+        return inference_data(self.problem, self.chains, self.sampler)

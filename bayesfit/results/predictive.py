@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import special
 
 from bayesfit.binding.bound import Law, Observed
+from bayesfit.compiler.cutting import batch_of
 from bayesfit.compiler.draws import Outcomes
 from bayesfit.compiler.evaluate import Draws, Evaluator
 from bayesfit.compiler.prior_draws import prior_draws, reported
@@ -29,7 +30,7 @@ def _posterior_count(fit: "Fit") -> int:
 def repeats(line: Observed, draws: Draws, count: int, generator: np.random.Generator) -> np.ndarray:
     found = np.empty((count, *line.data.shape))
     for rows, part in lines.in_chunks(line, count):
-        found[:, rows] = Outcomes(part.law, lines.batch_of(part)).random(draws, count, generator)
+        found[:, rows] = Outcomes(part.law, batch_of(part)).random(draws, count, generator)
     return found
 
 
@@ -65,7 +66,7 @@ def fitted(fit: "Fit", method: str) -> dict[str, np.ndarray]:
             classes = len(lines.class_labels(line))
             found[line.name] = np.empty(line.data.shape)
             for rows, part in lines.in_chunks(line, count):
-                outcomes = Outcomes(lines.uncensored(part.law), lines.batch_of(part))
+                outcomes = Outcomes(lines.uncensored(part.law), batch_of(part))
                 if classes:
                     means = outcomes.shares(draws, count, classes) @ np.arange(classes)
                 else:
@@ -95,7 +96,7 @@ def _covered(
 ) -> tuple[np.ndarray, np.ndarray]:
     """The probability of an outcome below each value, and of one up to it."""
     data = line.data
-    outcomes = Outcomes(lines.uncensored(line.law), lines.batch_of(line))
+    outcomes = Outcomes(lines.uncensored(line.law), batch_of(line))
     if outcomes.has_cdf:
         upto = outcomes.cdf(draws, count, data).mean(axis=0)
         before = data - 1 if outcomes.discrete else np.nextafter(data, -np.inf)

@@ -160,11 +160,11 @@ class _Refits:
 
     def at(self, scale: float) -> tuple[np.ndarray, float]:
         """The coefficients and the log-likelihood."""
-        text = self.bound.spec.text
+        text, scope = self.bound.spec.text, self.bound.scope
         for law in sorted(self.laws, key=lambda law: -law.span.start):
             text = text[: law.span.start] + self._rescaled(law, scale) + text[law.span.end :]
         with np.errstate(all="ignore"):
-            problem = Problem(Binder(parse(text), self.bound.scope.rows).bind())
+            problem = Problem(Binder(parse(text), scope.rows, options=scope.options).bind())
             start = Start(locate(problem.rows, {}, "start", inside=True).x)
             mode = Searcher(problem.density, start).search("map", self._last).best
             if mode.status != "found" or mode.runaway is not None:

@@ -3,6 +3,9 @@
 from dataclasses import dataclass
 from functools import cached_property
 
+import numpy as np
+
+from bayesfit.binding.binder import rebound
 from bayesfit.binding.bound import Bound
 from bayesfit.compiler.density import Density
 from bayesfit.compiler.rows import Rows
@@ -16,6 +19,14 @@ class Problem:
     def __reduce__(self) -> tuple[type, tuple[Bound, float]]:
         """Linked programs do not pickle, and are quickly made again."""
         return Problem, (self.bound, self.level)
+
+    @cached_property
+    def as_declared(self) -> Bound:
+        """Without the turns that the search gave to any angles."""
+        if not self.bound.scope.options.turns:
+            return self.bound
+        with np.errstate(all="ignore"):
+            return rebound(self.bound.scope, turns={})
 
     @cached_property
     def density(self) -> Density:

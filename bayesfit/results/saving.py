@@ -25,7 +25,7 @@ if TYPE_CHECKING:
     from bayesfit.results.fit import Fit
 
 _LIBRARIES = ("pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "formulaic")
-_COLUMN_FIELDS = ("name", "values", "kind", "levels", "ordered")
+_COLUMN_FIELDS = ("name", "values", "kind", "levels", "ordered", "declared")
 MODE_FIELDS = (
     *("x", "value", "choice", "basis", "status", "edge", "reopened", "runaway", "level", "rough"),
     *("walls", "zeros", "secant"),
@@ -35,6 +35,7 @@ MODE_FIELDS = (
 def save(fit: "Fit", path: str | PathLike[str]) -> None:
     check_writable(path)
     problem, bound = fit.problem, fit.problem.bound
+    options = bound.scope.options
     with np.errstate(all="ignore"):
         answers = {
             method: _posterior(answer) if isinstance(answer, Posterior) else _point(answer)
@@ -45,7 +46,9 @@ def save(fit: "Fit", path: str | PathLike[str]) -> None:
         "spec": str(fit.model),
         "written_spec": str(binder_of(bound).spec),
         "defaults": [parameter.name for parameter in bound.parameters if parameter.default],
-        "turns": list(binder_of(bound).turns.items()),
+        "turns": list(options.turns.items()),
+        "latent": options.latent,
+        "format_1": options.format_1,
         "weights": fit.model.weights,
         "title": fit.model.title,
         "level": fit.level,

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.binding.values import unknown
-from bayesfit.compiler.evaluate import Evaluator
+from bayesfit.compiler.pointwise import log_densities
 from bayesfit.errors import NotComputedError
 from bayesfit.results.overview import has_draws, shifts
 from bayesfit.results.posterior import Posterior
@@ -60,18 +60,12 @@ def _verdict(shift: float, prior: float, likelihood: float, only_map: bool, move
 def _log_prior(posterior: Posterior) -> np.ndarray:
     """Without the group effects' density, which belongs to the model and is no belief to vary."""
     bound, count = posterior.problem.bound, posterior.chains.choice.size
-    parameters = bound.with_role("continuous", "choice")
-    values = [unknown(parameter.name, parameter.shape) for parameter in parameters]
-    total = Evaluator(
-        values,
-        [parameter.law for parameter in parameters],
-        "log prior",
-        lambda graph: [
-            graph.log_density(parameter.law, graph.tensor(value)).sum()
-            for parameter, value in zip(parameters, values, strict=True)
-        ],
+    draws = posterior.parameters()
+    each = (
+        log_densities(p.law, unknown(p.name, p.shape), draws, count).reshape(count, -1).sum(axis=1)
+        for p in bound.with_role("continuous", "choice")
     )
-    return np.sum(total(posterior.parameters(), count), axis=0)
+    return sum(each, np.zeros(count))
 
 
 def _log_likelihood(posterior: Posterior) -> np.ndarray:

@@ -1,5 +1,6 @@
 """New data in which one predictor varies, and the others are held at typical values."""
 
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import TYPE_CHECKING
@@ -7,11 +8,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from bayesfit.binding.bound import Observed
+from bayesfit.binding.laws import support
 from bayesfit.binding.new_data import faithful_column
 from bayesfit.binding.uses import factor_names
 from bayesfit.binding.values import Known
 from bayesfit.data.table import Column, Table
-from bayesfit.errors import DataError
 from bayesfit.results.lines import class_labels, uncensored
 
 if TYPE_CHECKING:
@@ -19,7 +20,6 @@ if TYPE_CHECKING:
 
 _POINTS = 80
 _FEW_VALUES = 12
-_NEW_GROUP = "a new group"
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,6 +64,11 @@ class Slices:
         ]
         return {c.name: c for c in sorted(found, key=lambda column: column.kind == "label")}
 
+    @property
+    def inputs(self) -> list[str]:
+        """The predictors, and any matrices."""
+        return [*self.predictors, *(n for n, c in self._columns.items() if c.values.ndim > 1)]
+
     @cached_property
     def groups(self) -> set[str]:
         """The columns whose levels have group effects."""
@@ -90,7 +95,12 @@ class Slices:
             return values
         return np.linspace(values[0], values[-1], _POINTS)
 
-    def predict(self, method: str, name: str, rows: np.ndarray) -> np.ndarray:
+    def is_for_typical_group(self, varying: Collection[str]) -> bool:
+        """Not if the groups themselves are along the axis, or have the panels."""
+        axes = (q.value.axis(0) for q in self.fit.problem.effect_rows.quantities)
+        return bool(self.groups) and not any(axis and axis.name in varying for axis in axes)
+
+    def predict(self, method: str, name: str, rows: np.ndarray, typical: bool) -> np.ndarray:
         """Mean, lower and upper, by point of `grid` and part, with the rest typical of `rows`."""
         grid = self.grid(name, rows)
         held = {other: self._typical(other, rows, len(grid)) for other in self._columns}
@@ -98,21 +108,38 @@ class Slices:
         is_recoded = self.predictors[name].kind != column.kind
         values = np.unique(column.values)[grid.astype(int)] if is_recoded else grid
         held[name] = replace(column, values=values)
-        if self._trials:
-            ones = {n: Column(n, np.ones(len(grid))) for n in self._trials.columns if n in held}
-            held |= ones if len(self._trials.columns) == 1 else {}
-        fresh = {
-            group: Column(group, np.zeros(len(grid)), "label", (_NEW_GROUP,))
-            for group in self.groups & held.keys() - {name}
-            if np.ptp(self._columns[group].values[rows])
-        }
-        try:
-            frame = self.fit.predict(
-                Table.from_columns(held | fresh), method, response=self.line.name
-            )
-        except DataError:  # a grouping column is a fixed factor too, so it can have no new level
-            frame = self.fit.predict(Table.from_columns(held), method, response=self.line.name)
-        return frame.to_numpy(float).reshape(len(grid), -1, 3)
+        return self._predicted(held, len(grid), method, "typical" if typical else None)
+
+    def fitted(self, method: str, rows: np.ndarray) -> np.ndarray:
+        """The mean of each of those rows as it is, by row and part."""
+        own = {name: replace(c, values=c.values[rows]) for name, c in self._columns.items()}
+        return self._predicted(own, len(rows), method, None)[..., 0]
+
+    def _predicted(
+        self, columns: dict[str, Column], count: int, method: str, groups: str | None
+    ) -> np.ndarray:
+        if self._trials and len(self._trials.columns) == 1:
+            columns |= {n: Column(n, np.ones(count)) for n in self._trials.columns if n in columns}
+        table = Table.from_columns(columns)
+        frame = self.fit.predict(table, method, response=self.line.name, groups=groups)
+        return frame.to_numpy(float).reshape(count, -1, 3)
+
+    def moved(self, observed: np.ndarray, fitted: np.ndarray, curve: np.ndarray) -> np.ndarray:
+        """Partial residuals: values that lie about `curve` as `observed` do about `fitted`. They
+        keep their difference, ratio or odds ratio, whichever keeps them in their range.
+        """
+        ends = support(uncensored(self.line.law))
+        lower, upper = (np.min(end.array) if isinstance(end, Known) else np.nan for end in ends)
+        with np.errstate(all="ignore"):
+            if self.is_share or (lower, upper) == (0, 1):
+                odds = curve * (1 - fitted) / (fitted * (1 - curve))
+                found = observed * odds / (observed * odds + 1 - observed)
+            else:
+                found = observed * curve / fitted if lower >= 0 else observed + curve - fitted
+        return np.where(np.isfinite(found), found, observed)
+
+    def typical_level(self, name: str, rows: np.ndarray) -> str:
+        return self._typical(name, rows, 1).as_labels().without_unseen_levels().levels[0]
 
     def _typical(self, name: str, rows: np.ndarray, count: int) -> Column:
         column = self._columns[name]

@@ -1,22 +1,20 @@
 """Each answer as values of the parameters: a centre, small moves around it, and draws."""
 
-from collections.abc import Callable, Collection
+from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
 from typing import TYPE_CHECKING
 
 import numpy as np
-import pandas as pd
 from scipy import special
 
-from bayesfit.binding.laws import law_shape
 from bayesfit.binding.new_data import Newcomer
-from bayesfit.compiler.draws import Outcomes
 from bayesfit.compiler.evaluate import Draws
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.reading import read
 from bayesfit.inference.separation import examine
 from bayesfit.inference.small_samples import find_reach
+from bayesfit.results.new_groups import Function
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
 
@@ -26,7 +24,6 @@ if TYPE_CHECKING:
 DRAWS = 1000
 _STEP = 0.004
 _MOST_EFFECT_MOVES = 500
-Function = Callable[[Draws, int], np.ndarray]
 
 
 def spaced(total: int, count: int) -> np.ndarray:
@@ -45,29 +42,6 @@ def posterior_draws(posterior: Posterior, count: int) -> Draws:
     return density.parameters(x[kept], choice, z[kept])
 
 
-def _uniforms(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
-    """By draw and label. They are hashes, so that a label's do not depend on the other labels."""
-    keys = np.array([f"{seed} {newcomer.key} {label}" for label in newcomer.labels], dtype=object)
-    cells = np.arange(count * int(np.prod(newcomer.parameter.shape[1:])), dtype=np.uint64)
-    hashes = pd.util.hash_array((cells[:, None] + pd.util.hash_array(keys)).ravel())
-    uniforms = ((hashes >> np.uint64(12)) + 0.5) / 2.0**52
-    return np.moveaxis(uniforms.reshape(count, *newcomer.parameter.shape[1:], len(keys)), -1, 1)
-
-
-def with_new_groups(draws: Draws, count: int, newcomers: Collection[Newcomer], seed: int) -> Draws:
-    """`draws`, and for each of them one effect of each new group, from the population."""
-    found = dict(draws)
-    for newcomer in newcomers:
-        parameter, levels = newcomer.parameter, _uniforms(newcomer, count, seed)
-        if law_shape(parameter.law)[0]:
-            effects = Outcomes(parameter.law, parameter.shape)
-            found[parameter.name] = effects.quantiles(found, levels[:, newcomer.codes])
-        else:
-            effects = Outcomes(parameter.law, levels.shape[1:])
-            found[parameter.name] = effects.quantiles(found, levels)[:, newcomer.codes]
-    return found
-
-
 @dataclass(frozen=True, eq=False)
 class Linearized:
     """A function at the estimate, its standard error, and its spread between new groups. It is
@@ -84,10 +58,11 @@ class Neighbourhood:
     """The MLE or the MAP, with the Normal approximation around it.
 
     The group effects follow the other parameters, and vary around their conditional mode. Their
-    standard deviations and correlations are taken as known, as in lme4.
+    standard deviations and correlations are taken as known, as in lme4, unless `free_scales`.
     """
 
-    def __init__(self, answer: PointEstimate) -> None:
+    def __init__(self, answer: PointEstimate, free_scales: bool = False) -> None:
+        self.free_scales = free_scales
         self.answer, self.mode, self.density = answer, answer.mode, answer.problem.density
         self.z = answer.effects_at(self.mode.x)
         self.centre = self._at(self.mode.x[None], self.z[None])
@@ -140,7 +115,7 @@ class Neighbourhood:
     @cached_property
     def _regular(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         prior, basis = self.density.prior, self.mode.basis
-        held = prior.mask(self.density.effect_scales) & prior.bounded
+        held = prior.mask(self.density.effect_scales) & prior.bounded & (not self.free_scales)
         return self._moves(None if basis is None else basis * ~held[:, None])
 
     def _effect_noise(self, count: int, generator: np.random.Generator) -> np.ndarray:

@@ -7,6 +7,7 @@ import numpy as np
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.bound import Bound, Observed
 from bayesfit.binding.laws import bind_law, law_shape
+from bayesfit.binding.options import Options
 from bayesfit.binding.rows import select_rows
 from bayesfit.binding.uses import factor_names, is_observed, reachable
 from bayesfit.binding.values import known
@@ -74,8 +75,9 @@ def bind_unobserved(model: "Model", table: Table, rows: int | None) -> tuple[Bou
     mentioned = {name for s in notation.statements for name in reachable(notation, s, table)}
     defined = {name for name, s in notation.declarations.items() if not s.random}
     columns = [name for name in table if name in mentioned - defined]
+    options = Options(model.weights, latent=())
     binder = _Unobserved(
-        notation, select_rows(table, [columns], factor_names(notation), model.weights)
+        notation, select_rows(table, [columns], factor_names(notation), options), options=options
     )
     binder.absent = tuple(absent)
     return binder.bind(), absent
@@ -127,6 +129,6 @@ def _stand_ins(formula: Regression, absent: list[str], length: int) -> list[Colu
             "simulate: the data does not give the trials; write cbind(successes, n - successes), "
             "with a column `n`"
         )
-    events = _names(formula.second) if formula.form == "censored" else []
+    events = _names(formula.second) if formula.form != "cbind" else []
     number = 0.0 if kind != "number" else 0.5 if formula.family.name == "beta" else 2.0
     return [Column(name, np.full(length, 1.0 if name in events else number)) for name in absent]

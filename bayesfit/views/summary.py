@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.binding.bound import Law, Observed
+from bayesfit.errors import listing
 from bayesfit.inference.findings import METHOD_NAMES
 from bayesfit.results.choices import choice_tables
 from bayesfit.results.overview import answer_rows, has_draws, leading_rows
@@ -88,6 +89,8 @@ def _likelihood(fit: "Fit", line: Observed) -> str:
 def heading(fit: "Fit") -> list[str]:
     observed = fit.problem.bound.observed
     more = [f"and {plural(len(observed) - 5, 'more observed line')}"] * (len(observed) > 5)
+    if latent := fit.problem.bound.scope.options.latent:
+        more.append(f"Latent, and so integrated out of the MLE and the MAP: {listing(latent)}")
     return [*(_likelihood(fit, line) for line in observed[:5]), *more]
 
 

@@ -56,26 +56,36 @@ def curve(
         }
     wanted = list(product(subsets, range(len(parts))))[:_MOST_PANELS]
     figure, every = panels(len(wanted))
+    varying = {x.name, split.name if split else ""}
+    typical = slices.is_for_typical_group(varying)
     predictions = {
-        title: {method: slices.predict(method, x.name, subsets[title]) for method in methods}
+        title: {m: slices.predict(m, x.name, subsets[title], typical) for m in methods}
         for title in dict(wanted)
     }
-    shown = shown_rows(slices.line, 50 * _MOST_DOTS if slices.is_share else _MOST_DOTS)[0]
+    shown = shown_rows(slices.line, _MOST_DOTS * (1 + 9 * slices.is_share))[0]
+    is_adjusted = typical or not varying.issuperset(slices.inputs)
+    fitted = slices.fitted(methods[0], shown) if is_adjusted else None
+    factors = [
+        n for n, c in slices.predictors.items() if c.levels and n not in varying | slices.groups
+    ]
     for axes, (title, part) in zip(every, wanted, strict=True):
-        rows = shown[np.isin(shown, subsets[title])]
-        if len(censored := rows[cut_short(slices.line)[rows]]):
-            bounds = dots(axes, x.values[censored], responses[censored, part], "censored")
-            bounds.set(marker="2", markeredgewidth=1, markersize=7)
-            rows = np.setdiff1d(rows, censored)
-        _data(axes, x, x.values[rows], responses[rows, part], slices.is_share)
+        inside = np.isin(shown, subsets[title])
+        rows, grid = shown[inside], slices.grid(x.name, subsets[title])
+        points = [x.values[rows], responses[rows, part]]
+        if fitted is not None:
+            on_curve = np.interp(points[0], grid, predictions[title][methods[0]][:, part, 0])
+            points += [fitted[inside, part], on_curve]
+        _data(axes, slices, x, np.array(points), cut_short(slices.line)[rows])
         own = {method: values[:, part] for method, values in predictions[title].items()}
-        _fits(axes, x, slices.grid(x.name, subsets[title]), own, fit.level)
-        axes.set(title=label(title), xlabel=label(x.name), ylabel=label(parts[part]))
+        _fits(axes, x, grid, own, fit.level)
+        titles = [title, *(f"{n} = {slices.typical_level(n, subsets[title])}" for n in factors[:2])]
+        title = "\n".join(map(label, filter(None, titles)))
+        axes.set(title=title, xlabel=label(x.name), ylabel=label(parts[part]))
         if len(parts) == 1:
             axes.sharey(every[0])
     if len(parts) == 1:
         every[0].autoscale(axis="y")
-    _note_held(figure, slices, {x.name, split.name if split else ""})
+    _note_held(figure, slices, varying, typical)
     legend(figure)
     return figure
 
@@ -98,15 +108,27 @@ def _split(slices: Slices, x: Column, by: str | None, parts: int) -> Column | No
     return next(few, None) if parts == 1 and not x.levels else None
 
 
-def _data(axes: Axes, column: Column, x: np.ndarray, y: np.ndarray, is_share: bool) -> None:
-    if is_share and len(y) > 4 * _BINS and np.isin(y, (0, 1)).all():
+def _data(
+    axes: Axes, slices: Slices, column: Column, points: np.ndarray, censored: np.ndarray
+) -> None:
+    """`points` holds the predictor and the response; and, if the curve holds something fixed that
+    differs between rows, each row's fitted mean and the curve's.
+    """
+    x, y = points[:2]
+    is_binned = slices.is_share and len(y) > 4 * _BINS and np.isin(y, (0, 1)).all()
+    if is_binned:
         edges = np.quantile(x, np.linspace(0, 1, _BINS + 1)[1:-1])
         bins = np.unique(x if column.levels else np.searchsorted(edges, x), return_inverse=True)[1]
-        x, y = (np.bincount(bins, values) / np.bincount(bins) for values in (x, y))
-        dots(axes, x, y, "observed share")
-    else:
-        jitter = np.random.default_rng(0).uniform(-0.3, 0.05, len(x)) * bool(column.levels)
-        dots(axes, x + jitter, y, "data")
+        points = np.array([np.bincount(bins, values) / np.bincount(bins) for values in points])
+        censored = np.zeros(points.shape[1], dtype=bool)
+    x, y, *means = points
+    y, note = (slices.moved(y, *means), ", adjusted") if means else (y, "")
+    if column.levels and not is_binned:
+        x = x + np.random.default_rng(0).uniform(-0.3, 0.05, len(x))
+    if censored.any():
+        bounds = dots(axes, x[censored], y[censored], "censored" + note)
+        bounds.set(marker="2", markeredgewidth=1, markersize=7)
+    dots(axes, x[~censored], y[~censored], ("observed share" if is_binned else "data") + note)
     if column.levels:
         names = [label(name, 16) for name in column.levels]
         axes.set_xticks(range(len(names)), names, rotation=90 * (len("".join(names)) > 36))
@@ -134,12 +156,8 @@ def _fits(
             axes.fill_between(grid, lower, upper, color=colour, alpha=0.2, lw=0, label=band)
 
 
-def _note_held(figure: Figure, slices: Slices, varying: set[str]) -> None:
-    others = [name for name in slices.predictors if name not in varying]
-    notes = []
-    if fixed := [name for name in others if name not in slices.groups]:
-        notes.append(f"typical {label(', '.join(fixed), 30)}")
-    if groups := [name for name in others if name in slices.groups]:
-        notes.append(f"a new {label(', '.join(groups), 20)}")
-    if notes:
-        figure.supylabel(f"for {' and '.join(notes)}", fontsize=9, color="#555555")
+def _note_held(figure: Figure, slices: Slices, varying: set[str], typical_group: bool) -> None:
+    held = [name for name in slices.inputs if name not in varying]
+    if held := held or ["group"] * typical_group:
+        note = f"line and points at typical {label(', '.join(held), 30)}"
+        figure.supylabel(note, fontsize=9, color="#555555")
