@@ -19,9 +19,10 @@ from bayesfit.compiler.derivatives import Derivatives, without_idle_nans
 from bayesfit.compiler.graph import Graph, compiled, input_arrays
 from bayesfit.compiler.model import Bounds, add_parameter, fixed_bounds
 
-Target = Literal["mle", "map", "posterior"]
-# How much of the log prior, and of the transforms' log Jacobian, each target includes.
-_WEIGHTS = {"mle": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (1.0, 1.0)}
+Target = Literal["mle", "map", "posterior", "interior"]
+# How much of the log prior, and of the transforms' log Jacobian, each target includes. The
+# likelihood with the Jacobian alone vanishes on every edge, so its peak is in the interior.
+_WEIGHTS = {"mle": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (1.0, 1.0), "interior": (0.0, 1.0)}
 
 
 @dataclass(frozen=True)

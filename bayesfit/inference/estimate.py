@@ -54,13 +54,13 @@ def estimate(rows: Rows, target: Target, found: Search, level: float) -> Estimat
     with np.errstate(all="ignore"):
         objective = make_objective(density, target, mode.choice)
         reading = _with_ties(rows, found, read(rows, mode))
-        ends, method = intervals(objective, rows, found, reading, level)
+        spans = intervals(objective, rows, found, reading, level)
         loglik = mode.value if target == "mle" else _loglik(objective, mode)
     excess = rows.circle.excess(reading.estimates)
     return Estimate(
-        _table(rows, reading.estimates - excess, reading.errors, *(ends - excess)),
+        _table(rows, reading.estimates - excess, spans.errors, *(spans.ends - excess)),
         loglik,
-        method,
+        spans.method,
         tuple(_findings(rows, target, found, reading)),
         mode,
         tuple(each.value for each in found.by_choice),

@@ -1,124 +1,166 @@
 """The intervals in the MLE's and the MAP's tables."""
 
+from dataclasses import dataclass, replace
+
 import numpy as np
 from scipy import special
 
 from bayesfit.compiler.rows import Rows
+from bayesfit.inference.interior import is_singular
 from bayesfit.inference.kinks import smooth_near
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.profile import Profiler
 from bayesfit.inference.reading import Reading, read
 from bayesfit.inference.search import Search
-from bayesfit.inference.small_samples import Reach, find_reach
+from bayesfit.inference.small_samples import Reach, find_reach, residual_freedom
+from bayesfit.inference.wald import departs, wald
 
-# Microseconds that profiles may take: always, and where there are few rows for each parameter.
-_ALWAYS, _WITH_FEW_ROWS = 60_000, 3_000_000
-_MANY_ROWS_EACH = 100
-
-
-def wald(rows: Rows, mode: Mode, reading: Reading, multiples: np.ndarray) -> np.ndarray:
-    """Symmetric on the unconstrained scale, and so inside the support."""
-    assert mode.basis is not None
-    ends = np.full((2, len(multiples)), np.nan)
-    usable = np.flatnonzero(reading.ordinary)
-    directions = reading.slopes[usable] / np.maximum(reading.errors[usable], 1e-300)[:, None]
-    moves = (directions * multiples[usable, None]) @ mode.basis.T
-    for start in range(0, len(usable), 256):
-        part, own = moves[start : start + 256], usable[start : start + 256]
-        found = [
-            rows(mode.x + side * part, mode.choice)[np.arange(len(own)), own] for side in (-1, 1)
-        ]
-        around = [*found, reading.estimates[own]]
-        ends[:, own] = np.min(around, axis=0), np.max(around, axis=0)
-    return ends
+# Microseconds for profiles: of rows whose Wald intervals would do, and of rows at their limits.
+_SPARE, _AT_LIMITS = 60_000, 9_000_000
+# With this much log-likelihood for each parameter, plain profiles of counts cover over 94%.
+_AMPLE_INFORMATION = 10
+_MOST_ADJUSTED = 100  # parameters; each end takes a Hessian
+_NEGLIGIBLE = 1e-4  # a candidate's likelihood, as a share of the best one's
+_WALD = "Wald, on the unconstrained scale"
 
 
-def _exact(
-    objective: Objective, rows: Rows, reading: Reading, reach: Reach, level: float, ends: np.ndarray
-) -> np.ndarray:
-    """Writes the chi-square interval of a Normal linear model's sigma, and says which rows are
-    exact: sigma, and the coefficients, for which `wald` gave the t interval.
-    """
-    prior, in_mean = objective.prior, objective.density.traits.normal_mean
-    assert in_mean is not None
-    unbounded = {name for name, place in prior.slices.items() if not prior.bounded[place].any()}
-    exact = np.array(
-        [
-            q.kind == "parameter" and q.value.unknowns <= unbounded
-            for q in rows.quantities
-            for _ in q.rows
-        ],
-        dtype=bool,
-    )
-    for parameter in prior.continuous:
-        bounds = prior.bounds[parameter.name]
-        if (
-            parameter.name not in in_mean
-            and parameter.size == 1
-            and parameter.rows
-            and bounds
-            and np.isfinite(reach.freedom)
-        ):
-            row = rows.names.index(parameter.rows[0])
-            quantiles = special.chdtri(reach.freedom, [(1 - level) / 2, (1 + level) / 2])
-            lower, upper = (None if end is None else end.array for end in bounds)
-            ends[:, row] = np.clip(
-                reading.estimates[row] * np.sqrt(reach.count / quantiles), lower, upper
-            )
-            exact[row] = True
-    return exact & reading.ordinary
+@dataclass(frozen=True, eq=False)
+class Intervals:
+    """`ends` holds the lower ends, and then the upper."""
+
+    ends: np.ndarray
+    errors: np.ndarray
+    method: str
 
 
 def intervals(
     objective: Objective, rows: Rows, found: Search, reading: Reading, level: float
-) -> tuple[np.ndarray, str]:
-    """The lower and upper ends, and the method's name."""
+) -> Intervals:
     mode, density = found.best, objective.density
     if mode.basis is None:
-        return np.full((2, len(rows.names)), np.nan), "none, as the model is too large"
+        none = np.full((2, len(rows.names)), np.nan)
+        return Intervals(none, reading.errors, "none, as the model is too large")
     reach = find_reach(objective, rows, mode, reading, level)
-    ends = wald(rows, mode, reading, reach.multiples)
-    profiled = ((reading.heading != 0) | reading.rough) & (not mode.zeros)
-    method = "Wald, on the unconstrained scale"
+    ends, profiled = wald(rows, mode, reading, reach.multiples)
+    rest, ways, adjusts = reading.ordinary, [], False
     if objective.target == "mle":
-        wanted = reading.ordinary
-        if is_exact := density.traits.normal_mean is not None and mode.edge is None:
-            wanted = wanted & ~_exact(objective, rows, reading, reach, level, ends)
-            method = "exact t and chi-square" if np.isfinite(reach.freedom) else "exact Normal"
-        groups = min((effect.size for effect in density.effects), default=np.inf)
-        few = reach.count < _MANY_ROWS_EACH * max(len(mode.x), 1) or groups < 40
-        if wanted.any() and _work(objective, wanted) < (_WITH_FEW_ROWS if few else _ALWAYS):
-            profiled |= wanted
-            method = f"{method}, or else profile likelihood" if is_exact else "profile likelihood"
-        elif wanted.any() and is_exact:
-            method += ", or else Wald"
+        exact, name = _exact(objective, rows, mode, reading, level, ends)
+        rest, ways = rest & ~exact, [name] * bool(exact.any())
+        adjusts = reach.freedom is None and _has_few_counts(objective, mode)
+        if adjusts or _work(objective, rest) < _SPARE:
+            profiled = rest
+        else:
+            profiled = rest & (profiled | departs(objective, mode, reading, rest, reach.roots))
+    at_limits = (reading.heading != 0) | reading.rough
     # Beside an infinite estimate, each step of a profile needs a Hessian.
     dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 50
-    if profiled.any() and _work(objective, profiled) * dearer < 3 * _WITH_FEW_ROWS:
-        profiler = Profiler(smooth_near(objective, mode), rows, mode, reading)
-        for row in np.flatnonzero(profiled).tolist():
-            ends[:, row] = profiler.ends(row, reach.roots[row])
-        method += "; profile at a limit" if "profile" not in method else ""
+    at_limits &= _work(objective, at_limits) * dearer < _AT_LIMITS
+    if mode.zeros:  # a profile would have to cross the kinks
+        profiled = at_limits = np.zeros_like(profiled)
+    for wanted, start in ((profiled, _separated(objective, mode)), (at_limits, mode)):
+        if wanted.any():
+            profiler = Profiler(smooth_near(objective, mode), rows, start, reading)
+            for row in np.flatnonzero(wanted).tolist():
+                adjusted = adjusts and wanted is profiled
+                ends[:, row] = profiler.ends(row, reach.roots[:, row], adjusted)
+    is_raised = reach.freedom is not None and bool((rest | at_limits).any())
+    ways += _named(rest & ~profiled, profiled | at_limits, adjusts, objective.target == "mle")
+    method = "; ".join(ways) or _WALD
+    if is_raised and density.traits.normal_mean is None and "Satterthwaite" not in method:
+        method += ", with Satterthwaite's degrees of freedom"
+    errors = reading.errors
     if density.prior.discrete:
         method = method if density.size else "the candidates that a likelihood-ratio test keeps"
-        _cover_rivals(rows, found, reading, reach, ends)
-    return np.where(np.isnan(reading.estimates), np.nan, ends), method
+        ends, errors = _with_rivals(rows, found, reading, reach, ends)
+    # Rounding, or a spread's bias, must not leave an estimate outside its own interval.
+    ends = np.array(
+        [np.minimum(ends[0], reading.estimates), np.maximum(ends[1], reading.estimates)]
+    )
+    return Intervals(ends, errors, method)
+
+
+def _named(by_wald: np.ndarray, by_profile: np.ndarray, adjusted: bool, is_mle: bool) -> list[str]:
+    profile = "adjusted profile likelihood" if adjusted else "profile likelihood"
+    profile = profile if is_mle else "profile of the density"
+    if by_wald.any() and by_profile.any():
+        return [f"{_WALD}, or {profile} where that differs"]
+    return [_WALD] * bool(by_wald.any()) + [profile] * bool(by_profile.any())
 
 
 def _work(objective: Objective, wanted: np.ndarray) -> float:
     return 14 * wanted.sum() * (120 + 2 * objective.cost + objective.size**2 / 400)
 
 
-def _cover_rivals(
+def _has_few_counts(objective: Objective, mode: Mode) -> bool:
+    """Whether this is a regression of counts or classes, with little data for each parameter."""
+    density = objective.density
+    return (
+        density.traits.concave is not None
+        and not density.effects
+        and _separated(objective, mode).is_regular
+        and all(line.law.core.distribution.discrete for line in density.bound.observed)
+        and 1 < density.size <= _MOST_ADJUSTED
+        and -mode.value < _AMPLE_INFORMATION * density.size
+    )
+
+
+def _separated(objective: Objective, mode: Mode) -> Mode:
+    """The mode with its infinite part held still. Separated rows are fitted perfectly whatever the
+    finite coefficients are, so the profiles of those need not move it.
+    """
+    spreads = objective.bounded.any()
+    if mode.runaway is None or objective.density.traits.concave is None or spreads:
+        return mode
+    return replace(mode, runaway=None, level=None, reopened=None)
+
+
+def _exact(
+    objective: Objective, rows: Rows, mode: Mode, reading: Reading, level: float, ends: np.ndarray
+) -> tuple[np.ndarray, str]:
+    """The rows of a Normal linear or mixed model that need no profile, and their method's name.
+    `wald` gave the coefficients their t intervals; this writes sigma's chi-square interval.
+    """
+    density, prior = objective.density, objective.prior
+    traits = density.traits
+    is_mixed = bool(density.effects) and traits.gaussian_effects and traits.concave is not None
+    is_mixed = is_mixed and not is_singular(objective, mode)
+    if mode.edge is not None or (traits.normal_mean is None and not is_mixed):
+        return np.zeros(len(rows.names), dtype=bool), ""
+    in_mean = traits.normal_mean or traits.concave or frozenset()
+    plain = {name for name in in_mean if not prior.bounded[prior.slices[name]].any()}
+    exact = reading.ordinary & rows.is_coordinate
+    exact &= np.array([q.value.unknowns <= plain for q in rows.quantities for _ in q.rows], bool)
+    if is_mixed:
+        return exact, "t with Satterthwaite's degrees of freedom for coefficients"
+    noise = [p for p in prior.continuous if p.name not in (traits.normal_mean or ())]
+    if noise and noise[0].rows and (bounds := prior.bounds[noise[0].name]):
+        row, (count, left) = rows.names.index(noise[0].rows[0]), residual_freedom(density, mode)
+        quantiles = special.chdtri(left, [(1 - level) / 2, (1 + level) / 2])
+        lower, upper = (None if end is None else end.array for end in bounds)
+        ends[:, row] = np.clip(reading.estimates[row] * np.sqrt(count / quantiles), lower, upper)
+        exact[row] = reading.ordinary[row]
+    return exact, "exact t and chi-square" if noise else "exact Normal"
+
+
+def _with_rivals(
     rows: Rows, found: Search, reading: Reading, reach: Reach, ends: np.ndarray
-) -> None:
-    """Widens each interval to take in the other candidates that the data does not rule out."""
+) -> tuple[np.ndarray, np.ndarray]:
+    """Intervals that take in the other candidates that the data does not rule out, and errors that
+    average over all of them by their likelihoods (Buckland, Burnham and Augustin 1997).
+    """
+    squares, total = np.zeros(len(rows.names)), np.zeros(len(rows.names))
     for mode in found.by_choice:
-        left = reach.roots**2 - 2 * (found.best.value - mode.value)
-        if mode.status == "found" and (left > 0).any():
-            rival = read(rows, mode)
-            theirs = wald(rows, mode, rival, np.sqrt(np.maximum(left, 0)))
+        weight = np.exp(mode.value - found.best.value)
+        if mode.status != "found" or not weight > _NEGLIGIBLE:
+            continue
+        rival, left = read(rows, mode), reach.roots**2 + 2 * np.log(weight)
+        square = np.nan_to_num(rival.errors) ** 2 + (rival.estimates - reading.estimates) ** 2
+        squares += weight * np.where(np.isfinite(square), square, 0.0)
+        total += weight * np.isfinite(square)
+        if (left > 0).any():
+            theirs = wald(rows, mode, rival, np.sqrt(np.maximum(left, 0)))[0]
             theirs = np.where(np.isnan(theirs), rival.estimates, theirs)
-            theirs = np.where(left > 0, theirs, np.nan)
-            ends[:] = np.fmin(ends[0], theirs[0]), np.fmax(ends[1], theirs[1])
+            theirs = np.where((left > 0).any(axis=0), theirs, np.nan)
+            ends = np.array([np.fmin(ends[0], theirs[0]), np.fmax(ends[1], theirs[1])])
+    return ends, np.where(reading.ordinary & (total > 0), np.sqrt(squares / total), reading.errors)

@@ -1,6 +1,6 @@
 """Profiles: the objective along one row, with everything else at its best."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from itertools import permutations
 
@@ -10,6 +10,7 @@ from scipy.linalg import null_space
 from bayesfit.compiler.rows import Rows
 from bayesfit.inference.climb import bfgs, newton
 from bayesfit.inference.extremes import Region
+from bayesfit.inference.interior import interior_peak, is_singular
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 from bayesfit.inference.reading import Reading, limit_of
@@ -28,7 +29,9 @@ class _Walk:
     basis: np.ndarray
     ahead: np.ndarray
     movable: np.ndarray
+    own: np.ndarray  # the logarithms that the row depends on
     saturated: bool  # near an infinite estimate the curvature changes too fast for BFGS
+    afresh: bool  # a variance that has reached 0 would never leave it
     bend: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -52,6 +55,8 @@ class _Walk:
     def visit(self, t: float, tolerance: float = 1e-6) -> tuple[float, float]:
         """The root of twice the fall from the top, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
+        if self.afresh:
+            growth, tolerance, self.inverse = 0.0, 1e-4, self.across.copy()
         for guess in (growth, 0.0):
             start = t * self.ahead + guess * self.bend
             if self.saturated:
@@ -66,16 +71,25 @@ class _Walk:
                 return root, -(gradient @ self.ahead) / max(root, 1e-9)
         return np.inf, np.nan
 
+    def nuisance_gain(self) -> float:
+        """The log determinant of the other parameters' information here, which is 0 at the top.
+
+        Half of it turns the profile into the likelihood conditional on their sufficient statistics,
+        in an exponential family (Barndorff-Nielsen and Cox 1979; Pierce and Peters 1992).
+        """
+        others = self.basis @ null_space(self.ahead[None])
+        return float(np.linalg.slogdet(self.objective.bending(self.x)(others)[0])[1])
+
     def has_left(self) -> bool:
         return bool(
-            np.abs(self.basis @ (self.reached * self.ahead))[self.objective.bounded].max(initial=0)
+            np.abs(self.basis @ (self.reached * self.ahead))[self.own].max(initial=0)
             > _OPEN_LOG_MOVE
             or self.reached > 1e7
         )
 
     def find(self, wanted: float, t: float) -> np.ndarray | None:
         """The point at which the root is `wanted`; None if it never falls that far."""
-        low, high = 0.0, np.inf
+        low, high, inside = 0.0, np.inf, self.centre
         longest = 4 / max(
             np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300
         )
@@ -85,12 +99,12 @@ class _Walk:
             step = (wanted - root) / slope if slope > 1e-12 else np.nan
             if abs(wanted - root) < 1e-3 and abs(step) < 0.01 * t:
                 return self.x + self.basis @ (step * self.ahead)
-            low, high = (t, high) if root < wanted else (low, t)
+            low, high, inside = (t, high, self.x) if root < wanted else (low, t, inside)
             if root < wanted and self.has_left():
                 return None
             if high - low < 1e-8 * (1 + low):
                 # A jump is real at a wall; in a saturated model it is the inner search failing.
-                return self.x * np.nan if self.saturated else self.x
+                return inside * np.nan if self.saturated else inside
             farthest = min(high, 4 * t, t + longest)
             t = (
                 t + step
@@ -99,11 +113,14 @@ class _Walk:
                 if high == np.inf
                 else (low + high) / 2
             )
-        return self.x
+        return inside
 
 
 class Profiler:
     def __init__(self, objective: Objective, rows: Rows, mode: Mode, reading: Reading) -> None:
+        self.singular = mode.runaway is None and is_singular(objective, mode)
+        if self.singular:
+            mode = replace(interior_peak(objective, mode), value=mode.value)
         self.objective, self.rows, self.mode, self.reading = objective, rows, mode, reading
         assert mode.basis is not None
         size = len(mode.x)
@@ -118,7 +135,7 @@ class Profiler:
         if mode.edge is not None:
             signs = mode.edge[mode.edge != 0]
             self.outward[mode.basis.shape[1] :][: len(signs)] = signs
-        same = self.basis.shape == mode.basis.shape
+        same = self.basis.shape == mode.basis.shape and not self.singular
         self.slopes = reading.slopes if same else rows.slopes(mode.inside, self.basis, mode.choice)
 
     @cached_property
@@ -140,9 +157,9 @@ class Profiler:
     def _value(self, row: int, x: np.ndarray) -> np.ndarray:
         return self.rows(x, self.mode.choice)[..., row]
 
-    def _walk(self, slope: np.ndarray, side: int) -> _Walk | None:
+    def _walk(self, row: int, side: int) -> _Walk | None:
         # A step outward along an edge costs nothing, and would let the walk stand still.
-        slope = np.where(side * slope * self.outward > 0, 0.0, slope)
+        slope = np.where(side * self.slopes[row] * self.outward > 0, 0.0, self.slopes[row])
         length = np.linalg.norm(slope)
         if not 0 < length < np.inf:
             return None
@@ -154,35 +171,48 @@ class Profiler:
             self.basis,
             side * slope / length,
             self.movable,
+            self.rows.coordinates_of(row) & self.objective.bounded,
             mode.runaway is not None,
+            self.singular,
         )
 
-    def ends(self, row: int, root: float) -> tuple[float, float]:
-        """The row's least and greatest values where twice the fall is at most `root` squared."""
+    def ends(self, row: int, roots: np.ndarray, adjusted: bool = False) -> tuple[float, float]:
+        """The row's least and greatest values where twice the fall is at most that end's root,
+        squared. If `adjusted`, the roots also allow for the other parameters being estimated.
+        """
         estimate = float(self.reading.estimates[row])
-        (lower, below), (upper, above) = (self._walked(row, side, root) for side in (-1, 1))
+        walked = [
+            self._walked(row, s, root, adjusted) for s, root in zip((-1, 1), roots, strict=True)
+        ]
+        (lower, upper), points, used = zip(*walked, strict=True)
         if not self.rows.is_coordinate[row] and not self._is_on_a_slanted_wall:
-            seen = [point for point in (below, above) if np.isfinite(point).all()]
-            least, greatest = self._extremes(row, root, seen)
-            lower, upper = np.fmin(lower, least), np.fmax(upper, greatest)
+            seen = [point for point in points if np.isfinite(point).all()]
+            lower = np.fmin(lower, self._extreme(row, -1, used[0], seen))
+            upper = np.fmax(upper, self._extreme(row, 1, used[1], seen))
         return float(np.minimum(lower, estimate)), float(np.maximum(upper, estimate))
 
-    def _walked(self, row: int, side: int, root: float) -> tuple[float, np.ndarray]:
-        """The row's value and the point, where a walk along the row's slope leaves the region."""
+    def _walked(
+        self, row: int, side: int, root: float, adjusted: bool
+    ) -> tuple[float, np.ndarray, float]:
+        """Where a walk along the row's slope leaves the region: the value, point and root."""
         estimate, inside = float(self.reading.estimates[row]), self.mode.inside
         if self.reading.heading[row] == side:
-            return estimate, inside
+            return estimate, inside, root
         if self._is_on_a_slanted_wall:
-            return np.nan, inside
-        if (walk := self._walk(self.slopes[row], side)) is None:
-            return estimate, inside
-        if (point := walk.find(root, root)) is not None:
-            return float(self._value(row, point)), point
+            return np.nan, inside, root
+        if (walk := self._walk(row, side)) is None:
+            return estimate, inside, root
+        point = walk.find(root, root)
+        if adjusted and point is not None and (gain := walk.nuisance_gain()) > 0:
+            root, before = np.sqrt(root**2 + gain), root
+            point = walk.find(root, walk.reached * root / before)
+        if point is not None:
+            return float(self._value(row, point)), point, root
         last = float(self._value(row, walk.x))
         limit = float(limit_of(lambda steps: self._value(row, walk.x + steps * (walk.x - inside))))
-        return (limit if side * (limit - last) > 0 else last), walk.x
+        return (limit if side * (limit - last) > 0 else last), walk.x, root
 
-    def _extremes(self, row: int, root: float, seen: list[np.ndarray]) -> list[float]:
+    def _extreme(self, row: int, side: int, root: float, seen: list[np.ndarray]) -> float:
         """For a row that is no function of one linear combination, and so turns as it goes."""
         mode, basis = self.mode, self.basis
 
@@ -207,33 +237,28 @@ class Profiler:
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
         axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
         tried = np.vstack([walked, axes, -axes])
-        found = [centre]
-        for side in (-1, 1):
-            if self.reading.heading[row] != side:
-                best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]
-                found.append(region.farthest(best, side))
-        inside = np.array([u for u in found if region.holds(u)] or [centre])
+        found = centre
+        if self.reading.heading[row] != side:
+            best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]
+            found = region.farthest(best, side)
+        inside = np.array([centre, found] if region.holds(found) else [centre])
         # A search that ended beside a pole has it just ahead.
-        lines = np.vstack([tried, 1.5 * inside])
-        return [
-            side * np.inf
-            if region.has_pole(centre, lines, side)
-            else side * np.max(side * region.values(inside))
-            for side in (-1, 1)
-        ]
+        if region.has_pole(centre, np.vstack([tried, 1.5 * inside]), side):
+            return side * np.inf
+        return float(side * np.max(side * region.values(inside)))
 
     def curve(self, row: int, root: float, count: int) -> tuple[np.ndarray, np.ndarray]:
         """The row's values and the objective, out to about `root` on each side."""
         found = [(float(self.reading.estimates[row]), self.mode.value)]
         for side in (-1, 1):
-            if (walk := self._walk(self.slopes[row], side)) is None:
+            if (walk := self._walk(row, side)) is None:
                 continue
             outward = self.reading.heading[row] == side
             end = None if outward else walk.find(root, root)
             far = (
                 5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
             )
-            walk = self._walk(self.slopes[row], side)
+            walk = self._walk(row, side)
             assert walk is not None
             for t in np.linspace(0, far, count // 2 + 1)[1:]:
                 if np.isfinite(fall := walk.visit(t, 1e-4)[0]):

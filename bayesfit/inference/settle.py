@@ -22,7 +22,7 @@ from bayesfit.inference.shape import (
 )
 
 _MOST_PROBED = 12
-_UNCERTAIN_LOG = 4.0  # a logarithm with a larger standard error may be on its way to an edge
+UNCERTAIN_LOG = 4.0  # a logarithm with a larger standard error may be on its way to an edge
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +117,7 @@ def _find_edges(
     found: list[_Edge] = []
     spreads = np.linalg.norm(frame.basis, axis=1) + 1e3 * np.abs(frame.null).sum(axis=1)
     for j in np.flatnonzero(
-        objective.bounded & ((spreads > _UNCERTAIN_LOG) | (np.abs(x - origin) > 8))
+        objective.bounded & ((spreads > UNCERTAIN_LOG) | (np.abs(x - origin) > 8))
     ):
         if abs(travelled := x[j] - origin[j]) < 1:
             continue

@@ -138,7 +138,7 @@ class PointEstimate:
         with np.errstate(all="ignore"):
             for i, row in enumerate(positions):
                 if every.kinds[row] != "choice" and not np.isnan(table.iat[i, 0]):
-                    table.iloc[i, 1:] = self._profiler.ends(row, root)
+                    table.iloc[i, 1:] = self._profiler.ends(row, np.full(2, root))
         return table
 
     def profile_curve(self, row: str, points: int = 40) -> pd.Series:

@@ -12,8 +12,9 @@ from bayesfit.binding.new_data import Newcomer
 from bayesfit.compiler.evaluate import Draws
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.reading import read
+from bayesfit.inference.satterthwaite import find_freedom, spread_coordinates
 from bayesfit.inference.separation import examine
-from bayesfit.inference.small_samples import find_reach
+from bayesfit.inference.small_samples import residual_freedom, t_multiple
 from bayesfit.results.new_groups import Function
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
@@ -81,13 +82,14 @@ class Neighbourhood:
         normal = float(special.ndtri(tail))
         if not small_samples or self.answer.method != "mle" or mode.basis is None or not rows.names:
             return normal, normal
-        objective = make_objective(self.density, self.answer.method, mode.choice)
-        reach = find_reach(objective, rows, mode, read(rows, mode), level)
+        by_rows = float(t_multiple(*residual_freedom(self.density, mode), level))
         if not self.density.effects:
-            return float(reach.multiples.min()), normal
-        freedom = min(reach.freedom, 1e12)
-        by_rows = special.stdtrit(freedom, tail) * np.sqrt(max(reach.count / freedom, 1))
-        return float(by_rows), float(reach.multiples.max())
+            return by_rows if spread_coordinates(self.density).any() else normal, normal
+        objective = make_objective(self.density, self.answer.method, mode.choice)
+        freedom = find_freedom(objective, rows, mode, read(rows, mode).slopes)
+        if freedom is None:
+            return by_rows, normal
+        return by_rows, float(t_multiple(freedom.counts, freedom.left, level).max())
 
     def rivals(self, level: float, newcomers: Collection[Newcomer]) -> tuple[Draws, int]:
         """The estimate with each of the discrete candidates that the data does not rule out."""

@@ -1,0 +1,43 @@
+"""A stand-in for a peak at which some groups' variance is 0, or their correlation is 1.
+
+With few groups that value is only a guess, and an interval must allow for others. But the
+likelihood has no slope or curvature there to show the way, as it does a little further in.
+"""
+
+from weakref import WeakKeyDictionary
+
+import numpy as np
+
+from bayesfit.inference.climb import newton, whiten
+from bayesfit.inference.marginal import make_objective
+from bayesfit.inference.mode import Mode
+from bayesfit.inference.objective import Objective
+from bayesfit.inference.settle import UNCERTAIN_LOG
+
+# With this many rows or groups behind every spread, t is within 0.5% of the Normal for every row.
+MANY = 300
+_FOUND: WeakKeyDictionary[Mode, Mode] = WeakKeyDictionary()
+
+
+def is_singular(objective: Objective, mode: Mode) -> bool:
+    assert mode.basis is not None
+    density = objective.density
+    loose = np.linalg.norm(mode.basis, axis=1) > UNCERTAIN_LOG
+    if mode.edge is not None:
+        loose |= mode.edge != 0
+    if mode.level is not None:
+        loose |= np.abs(mode.level).max(axis=1) > 0.1
+    scales = density.prior.mask(density.effect_scales) & objective.bounded
+    return bool(loose[scales].any()) and any(effect.size < MANY for effect in density.effects)
+
+
+def interior_peak(objective: Objective, mode: Mode) -> Mode:
+    """The nearest peak under a penalty that vanishes on the edges (Chung et al. 2013)."""
+    if mode not in _FOUND:
+        target = "interior" if objective.target == "mle" else "posterior"
+        penalized = make_objective(objective.density, target, mode.choice)
+        held = np.zeros((len(mode.x), 0)) if mode.runaway is None else mode.runaway[:, None]
+        start = mode.x if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
+        top = newton(penalized, start, held, [], 0.01, steps=25)
+        _FOUND[mode] = Mode(top.x, top.value, mode.choice, whiten(penalized, top.x, held).basis)
+    return _FOUND[mode]
