@@ -14,7 +14,7 @@ from bayesfit.backend.operations import OPERATIONS
 from bayesfit.binding.bound import Law
 from bayesfit.binding.values import Apply, Known, Unknown, Value, walk
 from bayesfit.errors import listing
-from bayesfit.language.distributions import PRACTICALLY_INFINITE
+from bayesfit.language.distributions import DISTRIBUTIONS, PRACTICALLY_INFINITE
 
 # Rewrites look for these, as in 1 - p and x ** 2, so they are part of a graph, not its input.
 _LITERALS = (-1.0, 0.0, 0.5, 1.0, 2.0)
@@ -91,6 +91,14 @@ class Graph:
             total = pt.add(*(arguments[name] for name in together))
             shrink = pt.switch(total > PRACTICALLY_INFINITE, PRACTICALLY_INFINITE / total, 1.0)
             arguments |= {name: arguments[name] * shrink for name in together}
+        scale = law.arguments.get("sigma")
+        if scale and scale.unknowns and {"mu", "lower", "upper"} <= arguments.keys():
+            # The limit is a Uniform. On the way, the mass between the bounds is lost in rounding.
+            lower, upper = arguments["lower"], arguments["upper"]
+            widest = PRACTICALLY_INFINITE * (upper - lower)
+            middle = pt.switch(pt.isinf(widest), 0.0, (lower + upper) / 2)
+            arguments["mu"] = pt.switch(arguments["sigma"] > widest, middle, arguments["mu"])
+            arguments["sigma"] = pt.minimum(arguments["sigma"], widest)
         parts = [self.distribution(part) for part in law.parts]
         if law.name == "Mixture":
             arguments["comp_dists"] = parts if len(parts) > 1 else parts[0]
@@ -102,6 +110,9 @@ class Graph:
         """A variable of the current model if it has a `name`; otherwise a free-standing one."""
         if law.name == "Ordered":
             return self.distribution(law.parts[0], name, **options)
+        if law.name == "Truncated" and law.parts[0].name == "Normal":  # as PyMC itself does
+            merged = {**law.parts[0].arguments, **law.arguments}
+            law = Law(DISTRIBUTIONS["TruncatedNormal"], merged, law.span)
         kind, arguments = getattr(pm, law.name), self.arguments(law)
         if name is not None and "cutpoints" in arguments:
             options["compute_p"] = False

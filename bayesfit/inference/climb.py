@@ -63,7 +63,8 @@ def restricted(
     axes: np.ndarray, matrix: np.ndarray, pinned: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     normals = pinned.T @ axes
-    free = null_space(normals / np.abs(normals).max(axis=1, keepdims=True), rcond=1e-12)
+    sizes = np.abs(normals).max(axis=1, keepdims=True)
+    free = null_space(np.nan_to_num(normals / sizes), rcond=1e-12)
     moves = axes @ free
     moves[np.nonzero(pinned[:, (pinned != 0).sum(axis=0) == 1])[0]] = 0.0
     return moves, free.T @ matrix @ free

@@ -8,6 +8,7 @@ from weakref import WeakKeyDictionary
 
 import numpy as np
 
+from bayesfit.compiler.prior import Target
 from bayesfit.inference.climb import newton, whiten
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
@@ -34,7 +35,7 @@ def is_singular(objective: Objective, mode: Mode) -> bool:
 def interior_peak(objective: Objective, mode: Mode) -> Mode:
     """The nearest peak under a penalty that vanishes on the edges (Chung et al. 2013)."""
     if mode not in _FOUND:
-        target = "interior" if objective.target == "mle" else "posterior"
+        target: Target = "interior" if objective.target == "mle" else "posterior"
         penalized = make_objective(objective.density, target, mode.choice)
         held = np.zeros((len(mode.x), 0)) if mode.runaway is None else mode.runaway[:, None]
         start = mode.x if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)

@@ -6,7 +6,7 @@ import numpy as np
 from scipy import special
 
 from bayesfit.compiler.rows import Rows
-from bayesfit.inference.interior import is_singular
+from bayesfit.inference.interior import MANY, is_singular
 from bayesfit.inference.kinks import smooth_near
 from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
@@ -16,8 +16,10 @@ from bayesfit.inference.search import Search
 from bayesfit.inference.small_samples import Reach, find_reach, residual_freedom
 from bayesfit.inference.wald import departs, wald
 
-# Microseconds for profiles: of rows whose Wald intervals would do, and of rows at their limits.
-_SPARE, _AT_LIMITS = 60_000, 9_000_000
+# Microseconds for the profiles of rows whose Wald intervals would do: in small data, and in large.
+_SPARE_IF_SMALL, _SPARE = 1_000_000, 60_000
+_SMALL = 1_000  # rows
+_AT_LIMITS = 9_000_000  # microseconds for the rows that have no Wald interval
 # With this much log-likelihood for each parameter, plain profiles of counts cover over 94%.
 _AMPLE_INFORMATION = 10
 _MOST_ADJUSTED = 100  # parameters; each end takes a Hessian
@@ -48,10 +50,12 @@ def intervals(
         exact, name = _exact(objective, rows, mode, reading, level, ends)
         rest, ways = rest & ~exact, [name] * bool(exact.any())
         adjusts = reach.freedom is None and _has_few_counts(objective, mode)
-        if adjusts or _work(objective, rest) < _SPARE:
+        if adjusts or _is_quick(objective, rest):
             profiled = rest
         else:
             profiled = rest & (profiled | departs(objective, mode, reading, rest, reach.roots))
+            if reach.freedom is not None and is_singular(objective, mode):
+                profiled |= rest & (reach.freedom.counts < MANY)
     at_limits = (reading.heading != 0) | reading.rough
     # Beside an infinite estimate, each step of a profile needs a Hessian.
     dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 50
@@ -90,6 +94,11 @@ def _named(by_wald: np.ndarray, by_profile: np.ndarray, adjusted: bool, is_mle: 
 
 def _work(objective: Objective, wanted: np.ndarray) -> float:
     return 14 * wanted.sum() * (120 + 2 * objective.cost + objective.size**2 / 400)
+
+
+def _is_quick(objective: Objective, wanted: np.ndarray) -> bool:
+    is_small = sum(len(line.data) for line in objective.density.bound.observed) <= _SMALL
+    return _work(objective, wanted) < (_SPARE_IF_SMALL if is_small else _SPARE)
 
 
 def _has_few_counts(objective: Objective, mode: Mode) -> bool:

@@ -17,6 +17,9 @@ from bayesfit.inference.reading import Reading, limit_of
 
 _OPEN_LOG_MOVE = 25.0
 _MOST_AXES = 30
+_NEARBY = (
+    0.3  # a share of the way out, within which the best of the other parameters changes little
+)
 
 
 @dataclass
@@ -56,7 +59,9 @@ class _Walk:
         """The root of twice the fall from the top, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
         if self.afresh:
-            growth, tolerance, self.inverse = 0.0, 1e-4, self.across.copy()
+            tolerance = 3e-4
+            if abs(growth - 1) > _NEARBY:
+                growth, self.inverse = 0.0, self.across.copy()
         for guess in (growth, 0.0):
             start = t * self.ahead + guess * self.bend
             if self.saturated:

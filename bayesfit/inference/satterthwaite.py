@@ -83,6 +83,9 @@ def find_freedom(
             own[row] = stiffening(given[row] / np.sqrt(shares[row]))
     growth, bias = -shares[:, None] * np.nan_to_num(own), -np.nan_to_num(total) / 2
     counts = np.clip(2 / (growth**2).sum(axis=1), 2.0, 1e12)
-    left = np.maximum(counts * (1 - np.maximum(growth @ bias, 0)), 1.0)
+    spent = counts * np.maximum(growth @ bias, 0)
+    if at is not mode:  # the penalty blurs a count, which is never less than its smallest stratum's
+        counts = np.maximum(counts, min(effect.size for effect in objective.density.effects))
+    left = np.maximum(counts - spent, 1.0)
     has_spread = [spreads[rows.coordinates_of(row)].any() for row in range(len(units))]
     return Freedom(counts, left, units @ moving.T @ bias * has_spread)

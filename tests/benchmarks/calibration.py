@@ -26,7 +26,8 @@ from bayesfit.sampling.metropolis import Metropolis
 ROWS = 12
 X = np.linspace(-1.6, 1.6, ROWS)
 RANKED_DRAWS, BINS = 99, 10
-LEAST_COVERAGE = 0.93
+LEAST_COVERAGE, MOST_COVERAGE = 0.93, 0.98
+COEFFICIENTS = ("a", "b", "c", "mu")  # an interval for a spread near 0 cannot help covering more
 
 
 def line(rng):
@@ -153,11 +154,63 @@ def many_levels(rng):
     return {"a[0]": a[0], "a[75]": a[75], "a[149]": a[149], "b": b}, data
 
 
+def _two_factors(rng, first, second, x, z):
+    truth = {"a": rng.normal(0, 2), "b": rng.normal(), "c": rng.normal()}
+    truth |= {name: rng.lognormal(-0.3, 0.5) for name in ("tau", "omega", "sigma")}
+    y = rng.normal(truth["a"] + truth["b"] * x + truth["c"] * z, truth["sigma"])
+    for scale, group in (("tau", first), ("omega", second)):
+        y += rng.normal(0, truth[scale], group.max() + 1)[group]
+    return truth, {"g": first, "h": second, "x": x, "z": z, "y": y}
+
+
+def nested(rng):
+    """
+    a ~ Normal(0, 2)
+    b ~ Normal(0, 1)
+    c ~ Normal(0, 1)
+    tau ~ LogNormal(-0.3, 0.5)
+    omega ~ LogNormal(-0.3, 0.5)
+    sigma ~ LogNormal(-0.3, 0.5)
+    u[g] ~ Normal(0, tau)
+    v[h] ~ Normal(0, omega)
+    y ~ Normal(a + b*x + c*z + u[g] + v[h], sigma)
+    """
+    row = np.arange(72)  # 3 centres of 8 patients, half of them treated, with 3 visits each
+    return _two_factors(rng, row // 24, row // 3, row // 3 % 2 - 0.5, row % 3 - 1.0)
+
+
+def split_plot(rng):
+    row = np.arange(24)  # 4 blocks of 2 plots, with x on whole plots and z on their thirds
+    return _two_factors(rng, row // 6, row // 3, row // 3 % 2 - 0.5, row % 3 - 1.0)
+
+
+def crossed(rng):
+    row = np.flatnonzero(np.arange(48) % 7)  # 8 subjects by 6 items, with gaps; x and z go with one
+    return _two_factors(rng, row // 6, row % 6, row // 6 % 2 - 0.5, row % 2 - 0.5)
+
+
+split_plot.__doc__ = crossed.__doc__ = nested.__doc__
+
+
+def crowded_logistic(rng):
+    """
+    a ~ Normal(0, 0.5)
+    b ~ Normal(0, 1)
+    c[7] ~ Normal(0, 0.5)
+    y ~ Bernoulli(logit_p=a + b*x + Z @ c)
+    """
+    a, b, c = rng.normal(0, 0.5), rng.normal(), rng.normal(0, 0.5, 7)
+    x, z = rng.normal(size=50), rng.normal(size=(50, 7))
+    y = rng.random(50) < special.expit(a + b * x + z @ c)
+    return {"a": a, "b": b, "c[0]": c[0]}, {"x": x, "Z": z, "y": y}
+
+
 KINDS = {
     kind.__name__: kind
     for kind in (
         *(line, logistic, heavy_tails, funnel, mixture),
         *(poisson_groups, survival, gamma_regression, walls, many_levels),
+        *(nested, split_plot, crossed, crowded_logistic),
     )
 }
 
@@ -231,6 +284,8 @@ def judge(results):
             shares.append(f"`{name}` {np.mean(given):.1%}")
             missing = max(missing, count - len(given))
             sound &= stats.binom.cdf(sum(given), len(given), LEAST_COVERAGE) > 0.01
+            if name.partition("[")[0] in COEFFICIENTS:
+                sound &= stats.binom.sf(sum(given) - 1, len(given), MOST_COVERAGE) > 0.05
         if shares:
             cover_rows.append(f"| {kind} | {count} | {', '.join(shares)} | {missing} |")
     print(
