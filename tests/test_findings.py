@@ -314,3 +314,17 @@ def test_a_narrow_ridge_that_bends_still_has_one_peak():
     fit = bf.fit(spec, {"x": x, "y": y}, methods="mle", start=truth)
     assert fit.findings == ()
     assert fit.mle.table.estimate[list(truth)].to_numpy() == approx(theirs.x, rel=1e-6)
+
+
+@pytest.mark.parametrize("spread", [0.0, 0.8])
+@pytest.mark.parametrize(
+    ("left", "family", "remedy"),
+    [("count", "poisson", "negative_binomial"), ("cbind(k, 20 - k)", "binomial", "beta_binomial")],
+)
+def test_overdispersion_names_the_family_to_use(spread, left, family, remedy):
+    rng, x = np.random.default_rng(2), np.linspace(-1, 1, 80)
+    rate = np.exp(rng.normal(1 + x, spread))
+    data = {"x": x, "count": rng.poisson(rate), "k": rng.binomial(20, rate / (1 + rate))}
+    findings = bf.fit(f"{left} ~ x", data, family=family, methods="mle").findings
+    assert [f.code for f in findings if remedy in f.message] == ["overdispersed"] * (spread > 0)
+    assert len(findings) == (spread > 0)

@@ -124,6 +124,17 @@ def test_the_curve_is_least_squares_in_each_panel():
         assert y == pytest.approx(np.polyval(np.polyfit(rows["father"], rows["height"], 1), x))
 
 
+def test_points_are_moved_to_the_level_that_the_line_is_for():
+    rng, x = np.random.default_rng(0), np.linspace(0, 1, 90)
+    deck = np.array(list("abcde") * 18)
+    y = x + 10 * pd.factorize(deck)[0] + rng.normal(0, 0.1, 90)
+    figure = bf.fit("y ~ x + deck", {"x": x, "deck": deck, "y": y}, methods="mle").plot(
+        "curve", "x"
+    )
+    at, points = drawn(figure, "data, adjusted")
+    assert np.std(points - np.interp(at, *drawn(figure, "MLE"))) == pytest.approx(0.1, rel=0.2)
+
+
 def test_a_binomial_curve_is_of_shares():
     counts = {"g": ["a", "b"], "s": [3, 30], "f": [9, 10]}
     figure = bf.fit("cbind(s, f) ~ g", counts, family="binomial", methods="mle").plot("curve")

@@ -15,6 +15,7 @@ from pytest import approx
 
 import bayesfit as bf
 from bayesfit.results import fit_file
+from bayesfit.results.migration import migrated
 
 VERSION_1 = Path(__file__).parent / "data" / "format_1.nc"
 LONG = "아주 긴 이름 " * 30 + "끝"
@@ -127,7 +128,7 @@ def make_newer(path):
 
 
 def change_a_level(path):
-    record, _ = fit_file.read(path)
+    record = migrated(*fit_file.read(path))
     next(c for c in record["columns"] if c["name"] == "g")["levels"] = ["b", "a"]
     fit_file.write(path, record, None)
 
@@ -148,3 +149,18 @@ def test_a_bad_file_gets_a_clear_error(tmp_path, spoil, message):
     spoil(path := shutil.copy(VERSION_1, tmp_path / "fit.nc"))
     with pytest.raises(bf.DataError, match=message):
         bf.load(path)
+
+
+def test_a_formula_in_format_1_keeps_the_meaning_that_it_had(tmp_path):
+    """It has `(0 + z)`, a boolean in an interaction, unsorted knots, a subtracted offset and
+    fractional weights. The means are those that 0.2.0 predicted.
+    """
+    old = bf.load(VERSION_1.with_name("format_1_formula.nc"))
+    old.save(tmp_path / "again.nc")
+    for fit in (old, bf.load(tmp_path / "again.nc")):
+        assert fit.predict()["mean"][:3].tolist() == approx([0.3207066, 0.6065866, 0.2352135])
+
+
+def test_a_spec_in_format_1_keeps_its_signed_scale_and_its_rows():
+    old = bf.load(VERSION_1.with_name("format_1_spec.nc"))
+    assert old.map.table.estimate[["tau", "e[0]"]].tolist() == approx([-0.9148757, 0.1548148])

@@ -15,8 +15,8 @@ from bayesfit.compiler.prior import Target
 from bayesfit.inference.effects import Conditional, carriers, effects_of
 from bayesfit.inference.objective import NO_CURVATURE, Curvature, Objective
 
-_HESSIAN_STEP = 5e-4
-_STEEP = 1e4  # a curvature at which that step is a twentieth of a standard error
+_HESSIAN_STEP = 1e-4
+_STEEP = 1e4  # a curvature at which that step is a hundredth of a standard error
 _REMEASUREMENTS = 2
 _THIRD_DERIVATIVE_STEP = 1e-3
 

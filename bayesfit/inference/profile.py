@@ -17,6 +17,7 @@ from bayesfit.inference.reading import Reading, limit_of
 
 _OPEN_LOG_MOVE = 25.0
 _MOST_AXES = 30
+_BLENDS = 8  # starts between the axes, along each of which a product of zeros stays 0
 _NEARBY = (
     0.3  # a share of the way out, within which the best of the other parameters changes little
 )
@@ -241,7 +242,9 @@ class Profiler:
         # Where each of the row's parameters would have its own end, on a quadratic objective.
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
         axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
-        tried = np.vstack([walked, axes, -axes])
+        blends = np.random.default_rng(0).standard_normal((_BLENDS, len(axes))) @ axes
+        blends *= root / np.maximum(np.linalg.norm(blends, axis=1, keepdims=True), 1e-300)
+        tried = np.vstack([walked, axes, -axes, blends])
         found = centre
         if self.reading.heading[row] != side:
             best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]

@@ -17,17 +17,20 @@ from bayesfit.inference.mode import Mode
 from bayesfit.inference.objective import Objective
 
 _RANK_TOLERANCE = 1e-8
+_ENDLESS = 1e9  # degrees of freedom
 
 
 @dataclass(frozen=True, eq=False)
 class Freedom:
     """For each row: how many independent residuals its variance rests on, how many of those the
-    coefficients leave, and by how many standard errors the spreads' bias holds the row down.
+    coefficients leave, and by how many standard errors the spreads' bias holds the row down; and,
+    if it is a spread, how many residuals the row itself rests on.
     """
 
     counts: np.ndarray
     left: np.ndarray
     shifts: np.ndarray
+    own_counts: np.ndarray
 
 
 def spread_coordinates(density: Density) -> np.ndarray:
@@ -82,10 +85,13 @@ def find_freedom(
         for row in np.flatnonzero(shares > _RANK_TOLERANCE):
             own[row] = stiffening(given[row] / np.sqrt(shares[row]))
     growth, bias = -shares[:, None] * np.nan_to_num(own), -np.nan_to_num(total) / 2
-    counts = np.clip(2 / (growth**2).sum(axis=1), 2.0, 1e12)
+    counts = np.clip(2 / (growth**2).sum(axis=1), 2.0, _ENDLESS)
     spent = counts * np.maximum(growth @ bias, 0)
     if at is not mode:  # the penalty blurs a count, which is never less than its smallest stratum's
         counts = np.maximum(counts, min(effect.size for effect in objective.density.effects))
     left = np.maximum(counts - spent, 1.0)
     has_spread = [spreads[rows.coordinates_of(row)].any() for row in range(len(units))]
-    return Freedom(counts, left, units @ moving.T @ bias * has_spread)
+    as_spreads = units @ moving.T
+    steepest = np.abs(as_spreads @ np.nan_to_num(np.atleast_2d(own)).T).max(axis=1, initial=0)
+    own_counts = np.clip(2 / steepest**2, 2.0, _ENDLESS)
+    return Freedom(counts, left, as_spreads @ bias * has_spread, own_counts)

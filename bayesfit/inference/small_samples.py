@@ -54,8 +54,7 @@ def find_reach(
         if density.traits.normal_mean is not None:
             freedom = _counted(freedom, *residual_freedom(density, mode))
         t = t_multiple(freedom.counts, freedom.left, level)
-        # Only the end that the bias holds back is moved, so the interval keeps its estimate.
-        shifts = np.maximum(np.outer([-1, 1], freedom.shifts), 0)
+        shifts = _against_bias(freedom, tail)
         roots = np.sqrt(freedom.counts * np.log1p(t**2 / freedom.counts)) + shifts
         multiples = t + shifts
     if mode.runaway is not None:  # as an exact test would: while the data keeps a tail's chance
@@ -66,6 +65,16 @@ def find_reach(
     return Reach(roots, multiples, freedom)
 
 
+def _against_bias(freedom: Freedom, tail: float) -> np.ndarray:
+    """What to add to the root to reach the upper end of a variance's chi-square interval. The
+    other end stays, so that the interval keeps its estimate.
+    """
+    n = freedom.own_counts
+    least = special.chdtri(np.maximum(n - np.abs(freedom.shifts) * np.sqrt(2 * n), 1), tail)
+    gap = np.sqrt(least - n - n * np.log1p((least - n) / n)) - special.ndtri(tail)
+    return np.maximum(gap, 0) * (np.outer([-1, 1], freedom.shifts) > 0)
+
+
 def _counted(freedom: Freedom, count: float, left: float) -> Freedom:
     """Without rounding error for a linear model's coefficients, which rest on all the rows."""
     whole = np.abs(freedom.counts / count - 1) < 1e-3
@@ -73,4 +82,5 @@ def _counted(freedom: Freedom, count: float, left: float) -> Freedom:
         np.where(whole, count, freedom.counts),
         np.where(whole, left, freedom.left),
         np.where(whole, 0.0, freedom.shifts),
+        freedom.own_counts,
     )

@@ -35,6 +35,8 @@ def wald(
             least, most = np.fmin(least, found.min(axis=0)), np.fmax(most, found.max(axis=0))
     slack = AGREEMENT * np.abs(ends - reading.estimates)
     holds = (ends[0] - slack[0] <= least) & (most <= ends[1] + slack[1])
+    for row in np.flatnonzero(reading.errors == 0).tolist():  # at a saddle, unless nothing moves it
+        holds[row] = not rows.coordinates_of(row).any()
     around = [*ends, reading.estimates]
     ends = np.array([np.min(around, axis=0), np.max(around, axis=0)])
     return ends, reading.ordinary & ~rows.is_coordinate & ~holds

@@ -10,9 +10,10 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.binding.bound import Law
+from bayesfit.binding.bound import Law, Parameter
 from bayesfit.binding.laws import law_shape
 from bayesfit.binding.new_data import Newcomer
+from bayesfit.binding.noncentred import is_standard
 from bayesfit.binding.values import Apply, Value, walk
 from bayesfit.compiler.degrees import AFFINE, degrees
 from bayesfit.compiler.draws import Outcomes
@@ -20,6 +21,7 @@ from bayesfit.compiler.evaluate import Draws, Evaluator
 
 Function = Callable[[Draws, int], np.ndarray]
 _MOST_NODES = 512  # in all, where the effects do not act through one sum
+_FARTHEST_SCORE = 8.0  # past which a Normal probability rounds to 1
 _FEWEST_EACH = 4  # nodes along each axis of a grid; with fewer, Sobol's points do better
 _OUTERMOST_SHARE = 0.01  # of an average that rests on the outermost nodes, if it has no limit
 
@@ -33,11 +35,16 @@ def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
     return np.moveaxis(uniforms.reshape(count, *newcomer.parameter.shape[1:], len(keys)), -1, 1)
 
 
+def _is_normal(parameter: Parameter) -> bool:
+    return parameter.role == "effect" or is_standard(parameter)
+
+
 def _effects(newcomer: Newcomer, draws: Draws, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Those with the Normal `scores`, which are by draw and group; `rows` gives each row's."""
     parameter = newcomer.parameter
-    if parameter.role == "effect":
+    if _is_normal(parameter):
         return scores[:, rows]
+    scores = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE)
     if law_shape(parameter.law)[0]:
         return Outcomes(parameter.law, parameter.shape).quantiles(
             draws, special.ndtr(scores[:, rows])
@@ -90,7 +97,7 @@ class NewGroups:
     @cached_property
     def _sum(self) -> Value | None:
         """The one linear predictor through which all the effects act, if they are Normal."""
-        if any(each.parameter.role != "effect" for each in self.newcomers):
+        if not all(_is_normal(each.parameter) for each in self.newcomers):
             return None
         degree = degrees(self.law.values, [each.parameter.name for each in self.newcomers])
         bent = (v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE)
