@@ -199,3 +199,9 @@ def test_a_truncated_normal_ends_as_a_uniform(law):
     fit = bf.fit(spec, {"y": np.linspace(0, 2, 60)}, methods="mle")
     assert fit.mle.loglik == approx(-60 * np.log(2))
     assert [finding.code for finding in fit.findings] == ["infinite"]
+
+
+def test_a_shape_keeps_its_interval_beside_a_variance_of_zero():
+    data = {"y": [0, 1, 2, 2, 3, 4, 7, 1, 5, 2] * 4, "g": np.arange(40) // 10}
+    mixed, plain = (mle(f, data, family="negative_binomial") for f in ("y ~ (1 | g)", "y ~ 1"))
+    assert mixed.profile("alpha").to_numpy() == approx(plain.profile("alpha").to_numpy(), rel=0.01)

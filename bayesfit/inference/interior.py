@@ -17,19 +17,28 @@ from bayesfit.inference.settle import UNCERTAIN_LOG
 
 # With this many rows or groups behind every spread, t is within 0.5% of the Normal for every row.
 MANY = 300
+_SURE_LOG = 0.3  # a logarithm with this standard error is moved only a tenth by the penalty
 _FOUND: WeakKeyDictionary[Mode, Mode] = WeakKeyDictionary()
 
 
-def is_singular(objective: Objective, mode: Mode) -> bool:
+def _scales(objective: Objective) -> np.ndarray:
+    return objective.prior.mask(objective.density.effect_scales) & objective.bounded
+
+
+def _is_loose(mode: Mode, error: float) -> np.ndarray:
+    """Which coordinates have a larger standard error, or none."""
     assert mode.basis is not None
-    density = objective.density
-    loose = np.linalg.norm(mode.basis, axis=1) > UNCERTAIN_LOG
+    loose = np.linalg.norm(mode.basis, axis=1) > error
     if mode.edge is not None:
         loose |= mode.edge != 0
     if mode.level is not None:
         loose |= np.abs(mode.level).max(axis=1) > 0.1
-    scales = density.prior.mask(density.effect_scales) & objective.bounded
-    return bool(loose[scales].any()) and any(effect.size < MANY for effect in density.effects)
+    return loose
+
+
+def is_singular(objective: Objective, mode: Mode) -> bool:
+    is_few = any(effect.size < MANY for effect in objective.density.effects)
+    return is_few and bool(_is_loose(mode, UNCERTAIN_LOG)[_scales(objective)].any())
 
 
 def interior_peak(objective: Objective, mode: Mode) -> Mode:
@@ -37,8 +46,11 @@ def interior_peak(objective: Objective, mode: Mode) -> Mode:
     if mode not in _FOUND:
         target: Target = "interior" if objective.target == "mle" else "posterior"
         penalized = make_objective(objective.density, target, mode.choice)
-        held = np.zeros((len(mode.x), 0)) if mode.runaway is None else mode.runaway[:, None]
+        endless = np.zeros((len(mode.x), 0)) if mode.runaway is None else mode.runaway[:, None]
+        # The penalty would carry off a shape whose likelihood levels out, such as `alpha` or `nu`.
+        shapes = objective.bounded & ~_scales(objective) & _is_loose(mode, _SURE_LOG)
+        held = np.hstack([endless, np.eye(len(mode.x))[:, shapes]])
         start = mode.x if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
         top = newton(penalized, start, held, [], 0.01, steps=25)
-        _FOUND[mode] = Mode(top.x, top.value, mode.choice, whiten(penalized, top.x, held).basis)
+        _FOUND[mode] = Mode(top.x, top.value, mode.choice, whiten(penalized, top.x, endless).basis)
     return _FOUND[mode]

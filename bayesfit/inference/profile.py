@@ -195,6 +195,8 @@ class Profiler:
             seen = [point for point in points if np.isfinite(point).all()]
             lower = np.fmin(lower, self._extreme(row, -1, used[0], seen))
             upper = np.fmax(upper, self._extreme(row, 1, used[1], seen))
+        if self.reading.errors[row] > 0:  # it can move, so an end that has not was never found
+            return (lower if lower < estimate else np.nan), (upper if upper > estimate else np.nan)
         return float(np.minimum(lower, estimate)), float(np.maximum(upper, estimate))
 
     def _walked(
