@@ -24,6 +24,7 @@ _AT_LIMITS = 9_000_000  # microseconds for the rows that have no Wald interval
 _AMPLE_INFORMATION = 10
 _MOST_ADJUSTED = 100  # parameters; each end takes a Hessian
 _NEGLIGIBLE = 1e-4  # a candidate's likelihood, as a share of the best one's
+_STILL_LOG = 1e-3  # a spread that moves no further is no part of a runaway
 _WALD = "Wald, on the unconstrained scale"
 
 
@@ -58,7 +59,7 @@ def intervals(
                 profiled |= rest & (reach.freedom.counts < MANY)
     at_limits = (reading.heading != 0) | reading.rough
     # Beside an infinite estimate, each step of a profile needs a Hessian.
-    dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 50
+    dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 15
     at_limits &= _work(objective, at_limits) * dearer < _AT_LIMITS
     if mode.zeros:  # a profile would have to cross the kinks
         profiled = at_limits = np.zeros_like(profiled)
@@ -118,10 +119,12 @@ def _separated(objective: Objective, mode: Mode) -> Mode:
     """The mode with its infinite part held still. Separated rows are fitted perfectly whatever the
     finite coefficients are, so the profiles of those need not move it.
     """
-    spreads = objective.bounded.any()
-    if mode.runaway is None or objective.density.traits.concave is None or spreads:
+    if mode.runaway is None or objective.density.traits.concave is None:
         return mode
-    return replace(mode, runaway=None, level=None, reopened=None)
+    if np.abs(mode.runaway[objective.bounded]).max(initial=0) > _STILL_LOG:
+        return mode
+    reopened = None if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
+    return replace(mode, runaway=None, level=None, reopened=reopened)
 
 
 def _exact(
