@@ -54,13 +54,8 @@ def intervals(
         if adjusts or _is_quick(objective, rest):
             profiled = rest
         else:
-            profiled = rest & (profiled | departs(objective, mode, reading, rest, reach.roots))
-            if reach.freedom is not None and is_singular(objective, mode):
-                profiled |= rest & (reach.freedom.counts < MANY)
-    at_limits = (reading.heading != 0) | reading.rough
-    # Beside an infinite estimate, each step of a profile needs a Hessian.
-    dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 15
-    at_limits &= _work(objective, at_limits) * dearer < _AT_LIMITS
+            profiled = rest & (profiled | _unlike_wald(objective, mode, reading, rest, reach))
+    at_limits = _at_limits(objective, mode, reading)
     if mode.zeros:  # a profile would have to cross the kinks
         profiled = at_limits = np.zeros_like(profiled)
     for wanted, start in ((profiled, _separated(objective, mode)), (at_limits, mode)):
@@ -100,6 +95,24 @@ def _work(objective: Objective, wanted: np.ndarray) -> float:
 def _is_quick(objective: Objective, wanted: np.ndarray) -> bool:
     is_small = sum(len(line.data) for line in objective.density.bound.observed) <= _SMALL
     return _work(objective, wanted) < (_SPARE_IF_SMALL if is_small else _SPARE)
+
+
+def _unlike_wald(
+    objective: Objective, mode: Mode, reading: Reading, wanted: np.ndarray, reach: Reach
+) -> np.ndarray:
+    found = departs(objective, mode, reading, wanted, reach.roots)
+    if reach.freedom is not None and is_singular(objective, mode):
+        # On its way out, such a row's profile reopens a variance that no straight line would.
+        found |= reach.freedom.counts < MANY
+    return found
+
+
+def _at_limits(objective: Objective, mode: Mode, reading: Reading) -> np.ndarray:
+    """The rows that only a profile can give an interval, unless that would take too long."""
+    wanted = (reading.heading != 0) | reading.rough
+    # Beside an infinite estimate, each step of a profile needs several Hessians.
+    dearer = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 15
+    return wanted & (_work(objective, wanted) * dearer < _AT_LIMITS)
 
 
 def _has_few_counts(objective: Objective, mode: Mode) -> bool:
