@@ -98,3 +98,11 @@ def test_the_written_out_model_is_the_same_model():
     fit = bf.fit("y ~ t + (t | g)", shifted(2000), methods="map")
     again = bf.fit(str(fit.model), shifted(2000), methods="map")
     assert again.map.table.to_numpy() == approx(fit.map.table.to_numpy(), rel=1e-4)
+
+
+@pytest.mark.parametrize("step", [1, 20])
+def test_powers_that_a_spec_loses_to_rounding_get_no_value(step):
+    spec = "b[3] ~ Flat()\ns ~ HalfNormal(3)\ny ~ Normal(b[0] + b[1]*t + b[2]*t**2, s)"
+    fit = bf.fit(spec, {"t": 1.7e9 + step * np.arange(72), "y": DATA.y}, methods="mle")
+    assert [finding.code for finding in fit.findings] == ["not_identified"]
+    assert fit.mle.table.estimate.iloc[:3].isna().all()

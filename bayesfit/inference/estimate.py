@@ -199,7 +199,7 @@ def _findings(rows: Rows, target: Target, found: Search, reading: Reading) -> It
             names,
             f"There is no single {method} of {listing(names)}: other values give the same "
             f"{objective}, as when columns are collinear or only a sum or product matters. Drop or "
-            f"fix one of them, or {_remedy(target)}.",
+            f"fix one of them, centre a column that lies far from 0, or {_remedy(target)}.",
         )
     if mode.status == "not_converged":
         yield report(

@@ -12,6 +12,7 @@ from bayesfit.inference.mode import Mode
 from bayesfit.inference.separation import examine
 
 _FAR = 1e5  # steps; that far out, even a slow approach to a limit has ended
+_SHARE_OF_A_RIDGE = 0.01  # of the largest move along it, in standard errors; rounding gives less
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,6 +80,10 @@ def read(rows: Rows, mode: Mode) -> Reading:
         heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
         estimates = limits
     loose = depends(mode.level) & (heading == 0)
+    if mode.level is not None and mode.edge is None and mode.runaway is None:
+        # Beside errors that are themselves vast, a step along the ridge can look like no move.
+        moves = np.nan_to_num(np.abs(rows.slopes(x, mode.level, choice)).max(axis=1) / noise)
+        loose |= moves > _SHARE_OF_A_RIDGE * moves.max(initial=0)
     if mode.runaway is not None:
         path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
         approach = path[1] - rows(x - mode.runaway, choice)
