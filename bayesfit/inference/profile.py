@@ -17,6 +17,7 @@ from bayesfit.inference.reading import Reading, limit_of
 
 _OPEN_LOG_MOVE = 25.0
 _MOST_AXES = 30
+_CLOSE = 0.03  # in the root; on a smooth profile, a last Newton step leaves a hundredth of that
 _BLENDS = 8  # starts between the axes, along each of which a product of zeros stays 0
 _NEARBY = (
     0.3  # a share of the way out, within which the best of the other parameters changes little
@@ -56,7 +57,7 @@ class _Walk:
         top = newton(self.objective, self.centre + self.basis @ u, pinned, [], 1e-7, steps=40)
         return inverse @ (top.x - self.centre)
 
-    def visit(self, t: float, tolerance: float = 1e-6) -> tuple[float, float]:
+    def visit(self, t: float, tolerance: float = 2e-5) -> tuple[float, float]:
         """The root of twice the fall from the top, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
         if self.afresh:
@@ -99,11 +100,11 @@ class _Walk:
         longest = 4 / max(
             np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300
         )
-        t = min(t, longest)
+        t, close = min(t, longest), 1e-3 if self.objective.density.traits.cornered else _CLOSE
         for _ in range(80):
             root, slope = self.visit(t)
             step = (wanted - root) / slope if slope > 1e-12 else np.nan
-            if abs(wanted - root) < 1e-3 and abs(step) < 0.01 * t:
+            if abs(wanted - root) < close and abs(step) < 0.02 * t:
                 return self.x + self.basis @ (step * self.ahead)
             low, high, inside = (t, high, self.x) if root < wanted else (low, t, inside)
             if root < wanted and self.has_left():

@@ -164,6 +164,8 @@ def _intercept_marks(span: Span, is_added: bool = True) -> Iterator[bool]:
 
 def brackets_drop_intercept(span: Span) -> bool:
     """As in R, the last 0 or 1 decides. formulaic would heed only those outside brackets."""
+    if "(" not in span.text:
+        return False
     pieces = [(sign, piece.text) for sign, piece in split(span, "+", "-")]
     outside = [(sign == "-") == (text == "0") for sign, text in pieces if text in ("0", "1")]
     return [True, *outside][-1] and not [True, *_intercept_marks(span)][-1]

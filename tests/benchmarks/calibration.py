@@ -218,7 +218,10 @@ KINDS = {
 def applies(kind, sampler):
     """The default never gives a wall to NUTS. "reserve" is what it takes if its proposals fail:
     a random walk at a wall or with Normal effects, and Hamiltonian paths in a wide regression.
+    The designs with two factors are here for their intervals, and take only the default.
     """
+    if kind in ("nested", "split_plot", "crossed"):
+        return sampler == "auto"
     return sampler == "auto" or (
         kind in ("walls", "funnel", "many_levels") if sampler == "reserve" else kind != "walls"
     )
