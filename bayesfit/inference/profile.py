@@ -40,12 +40,15 @@ class _Walk:
     bend: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
-        self.across = np.diag(self.movable * 1.0)
-        along = self.ahead * self.movable
-        if along.any():
-            self.across -= np.outer(along, along) / (along @ along)
-        self.inverse, self.bend, self.reached = self.across.copy(), np.zeros_like(self.ahead), 0.0
+        self.inverse, self.bend, self.reached = self._across(), np.zeros_like(self.ahead), 0.0
         self.x = self.centre
+
+    def _across(self) -> np.ndarray:
+        """The projection onto the moves that `v` may make."""
+        along = self.ahead * self.movable
+        projection = np.outer(along, along / -(along @ along or 1.0))
+        projection[np.diag_indices(len(along))] += self.movable
+        return projection
 
     def _gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
         value, slope = self.objective.gradient(self.centre + self.basis @ u)
@@ -63,7 +66,7 @@ class _Walk:
         if self.afresh:
             tolerance = 3e-4
             if abs(growth - 1) > _NEARBY:
-                growth, self.inverse = 0.0, self.across.copy()
+                growth, self.inverse = 0.0, self._across()
         for guess in (growth, 0.0):
             start = t * self.ahead + guess * self.bend
             if self.saturated:

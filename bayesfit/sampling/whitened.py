@@ -4,6 +4,7 @@ from typing import Literal
 
 import numpy as np
 from scipy import special
+from scipy.linalg import blas
 
 from bayesfit.inference.marginal import make_objective
 from bayesfit.inference.mode import Mode
@@ -27,6 +28,10 @@ class Whitened:
         self.basis = None if mode.basis is None else full_basis(mode)
         if self.basis is not None and self.basis.shape[1] != self.size:
             self.basis = None
+        # An inverse Cholesky factor, as most bases are, multiplies in half the time.
+        self._triangle = None
+        if self.basis is not None and self.size and not np.tril(self.basis, -1).any():
+            self._triangle = np.asfortranarray(self.basis)
         self.objectives = [make_objective(density, "posterior", k) for k in target.choices]
         self.effect_count = 0 if effects == "integrated" else density.effect_count
         self.count = self.size + self.effect_count
@@ -50,6 +55,8 @@ class Whitened:
 
     def _x(self, u: np.ndarray) -> np.ndarray:
         u = u[..., : self.size]
+        if self._triangle is not None and u.ndim == 1:
+            return self.centre + blas.dtrmv(self._triangle, u)
         return self.centre + (u if self.basis is None else u @ self.basis.T)
 
     def _stretch(self, c: np.ndarray) -> np.ndarray:
@@ -65,6 +72,8 @@ class Whitened:
         return z, float(np.log(stretch).sum() - z @ z / 2)
 
     def _along_basis(self, gradient: np.ndarray) -> np.ndarray:
+        if self._triangle is not None:
+            return blas.dtrmv(self._triangle, gradient, trans=1)
         return gradient if self.basis is None else gradient @ self.basis
 
     def value(self, u: np.ndarray, choice: int = 0) -> float:
