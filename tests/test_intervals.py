@@ -69,6 +69,15 @@ def test_a_variance_of_zero_still_rests_on_few_groups():
     assert 0.98 * by_anova < half_width(found, "Intercept") < by_kenward_roger
 
 
+def test_a_variance_that_only_just_reaches_zero_has_the_anova_tables_interval():
+    y = stats.zscore(np.random.default_rng(1).normal(size=(3, 12)), axis=1, ddof=1)
+    y += np.array([[-0.34], [0], [0.34]])
+    found = mle("y ~ 1 + (1 | g)", {"y": y.ravel(), "g": np.repeat(range(3), 12)})
+    assert found.table.estimate["sd(Intercept|g)"] == 0
+    by_anova = stats.t.ppf(0.975, 2) * stats.sem(y.mean(axis=1))
+    assert half_width(found, "Intercept") == approx(by_anova, rel=0.1)
+
+
 def test_a_slope_that_does_not_vary_has_the_profile_of_the_marginal_likelihood():
     rng, x = np.random.default_rng(5), np.linspace(-1, 1, 5)
     y = rng.normal(size=(8, 1)) + rng.normal(size=(8, 5))

@@ -45,14 +45,12 @@ def t_multiple(count: np.ndarray | float, left: np.ndarray | float, level: float
 def find_reach(
     objective: Objective, rows: Rows, mode: Mode, reading: Reading, level: float
 ) -> Reach:
-    density, tail, size = objective.density, (1 + level) / 2, len(rows.names)
+    tail, size = (1 + level) / 2, len(rows.names)
     roots = multiples = np.full((2, size), special.ndtri(tail))
     if objective.target != "mle":  # a prior is information that a count of rows knows nothing of
         return Reach(roots, multiples)
     freedom = find_freedom(objective, rows, mode, reading.slopes)
     if freedom is not None:
-        if density.traits.normal_mean is not None:
-            freedom = _counted(freedom, *residual_freedom(density, mode))
         t = t_multiple(freedom.counts, freedom.left, level)
         shifts = _against_bias(freedom, tail)
         roots = np.sqrt(freedom.counts * np.log1p(t**2 / freedom.counts)) + shifts
@@ -73,14 +71,3 @@ def _against_bias(freedom: Freedom, tail: float) -> np.ndarray:
     least = special.chdtri(np.maximum(n - np.abs(freedom.shifts) * np.sqrt(2 * n), 1), tail)
     gap = np.sqrt(least - n - n * np.log1p((least - n) / n)) - special.ndtri(tail)
     return np.maximum(gap, 0) * (np.outer([-1, 1], freedom.shifts) > 0)
-
-
-def _counted(freedom: Freedom, count: float, left: float) -> Freedom:
-    """Without rounding error for a linear model's coefficients, which rest on all the rows."""
-    whole = np.abs(freedom.counts / count - 1) < 1e-3
-    return Freedom(
-        np.where(whole, count, freedom.counts),
-        np.where(whole, left, freedom.left),
-        np.where(whole, 0.0, freedom.shifts),
-        freedom.own_counts,
-    )
