@@ -122,8 +122,8 @@ class _Solver:
 
         def check() -> list[Finding]:
             targets: list[Target] = [t for t in ("mle", "map") if t in self.estimates]
-            peaks = (self.search(target).best for target in targets or ["posterior"])
-            if (mode := next((m for m in peaks if m.status == "found"), None)) is None:
+            peaks = [self.estimates[t].mode for t in targets] or [self.search("posterior").best]
+            if (mode := next((m for m in peaks if m and m.status == "found"), None)) is None:
                 return []
             peak = PointEstimate("mle", self.problem, replace(no_estimate(rows), mode=mode))
             values = self.density.parameters(mode.x, mode.choice, peak.effects_at(mode.x))

@@ -19,9 +19,8 @@ _OPEN_LOG_MOVE = 25.0
 _MOST_AXES = 30
 _CLOSE = 0.03  # in the root; on a smooth profile, a last Newton step leaves a hundredth of that
 _BLENDS = 8  # starts between the axes, along each of which a product of zeros stays 0
-_NEARBY = (
-    0.3  # a share of the way out, within which the best of the other parameters changes little
-)
+# A share of the way out, within which the best of the other parameters changes little.
+_NEARBY = 0.3
 
 
 @dataclass
