@@ -4,15 +4,14 @@ from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
 from bayesfit.errors import BayesfitError, DataError, NotComputedError, SpecError
+from bayesfit.version import __version__ as __version__
 
 if TYPE_CHECKING:
-    from bayesfit.api import Model, fit
+    from bayesfit.analysis.comparison import compare
+    from bayesfit.api import Model, fit, load
+    from bayesfit.fitted import Fit
     from bayesfit.many import fit_many
-    from bayesfit.results.comparison import compare
-    from bayesfit.results.fit import Fit
-    from bayesfit.results.loading import load
 
-__version__ = "0.3.0"
 __all__ = [
     "BayesfitError",
     "DataError",
@@ -28,12 +27,12 @@ __all__ = [
 
 # Loaded on first use, so that `bayesfit --help` does not wait for PyMC.
 _HOMES = {
-    "Fit": "bayesfit.results.fit",
+    "Fit": "bayesfit.fitted",
     "Model": "bayesfit.api",
-    "compare": "bayesfit.results.comparison",
+    "compare": "bayesfit.analysis.comparison",
     "fit": "bayesfit.api",
     "fit_many": "bayesfit.many",
-    "load": "bayesfit.results.loading",
+    "load": "bayesfit.api",
 }
 
 

@@ -14,7 +14,8 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.api import Model, check_whole, split_options
+from bayesfit.api import Model, split_options
+from bayesfit.arguments import check_whole
 from bayesfit.backend.threads import serial_numpy
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, DataError, SpecError, listing

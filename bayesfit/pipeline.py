@@ -9,17 +9,17 @@ import numpy as np
 
 from bayesfit.backend.threads import serial_scipy
 from bayesfit.binding.binder import rebound
-from bayesfit.compiler.pointwise import pointwise_loglik
-from bayesfit.compiler.prior import Target
+from bayesfit.density.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
-from bayesfit.inference.angles import find_turns
-from bayesfit.inference.conflict import prior_conflicts
-from bayesfit.inference.dispersion import is_checked, overdispersion
-from bayesfit.inference.estimate import Estimate, estimate, no_estimate
-from bayesfit.inference.findings import METHOD_NAMES, Finding
-from bayesfit.inference.locate import locate
-from bayesfit.inference.peaks import Start
-from bayesfit.inference.search import Search, Searcher
+from bayesfit.findings import METHOD_NAMES, Finding
+from bayesfit.model.pointwise import pointwise_loglik
+from bayesfit.optimize.angles import find_turns
+from bayesfit.optimize.locate import locate
+from bayesfit.optimize.peaks import Start
+from bayesfit.optimize.search import Search, Searcher
+from bayesfit.results.conflict import prior_conflicts
+from bayesfit.results.dispersion import is_checked, overdispersion
+from bayesfit.results.estimate import Estimate, estimate, no_estimate
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Problem
@@ -35,7 +35,7 @@ def solve(
 ) -> tuple[Problem, Answers, tuple[Finding, ...]]:
     """The answers, and the problem that they belong to, in which any angles have been turned."""
     if turns := find_turns(problem.density, _located(problem, start)):
-        problem = replace(problem, bound=rebound(problem.bound.scope, turns=turns))
+        problem = replace(problem, bound=rebound(problem.bound, turns=turns))
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
@@ -89,7 +89,7 @@ class _Solver:
 
     def point(self, method: str) -> Estimate:
         rows = self.problem.rows
-        if self.density.tangled:
+        if self.density.not_integrable:
             return no_estimate(rows, self._no_marginal(method))
         target: Target = (
             "map" if method == "map" and not self.density.prior.has_only_flat else "mle"
@@ -117,7 +117,7 @@ class _Solver:
     def overdispersion(self) -> list[Finding]:
         """Judged at the MLE if there is one, or else at another answer's peak."""
         lines = list(filter(is_checked, self.problem.bound.observed))
-        if not lines or self.density.tangled:
+        if not lines or self.density.not_integrable:
             return []
 
         def check() -> list[Finding]:
@@ -134,10 +134,10 @@ class _Solver:
             return self._guarded("mle", check, lambda _: [])
 
     def _no_marginal(self, method: str) -> Finding:
-        tangled = {parameter.name for parameter in self.density.tangled}
+        not_integrable = {parameter.name for parameter in self.density.not_integrable}
         quantities = self.problem.effect_rows.quantities
-        names = [q.name for q in quantities if q.value.unknowns & tangled]
-        laws = {p.law.name for p in self.density.tangled if p.role == "other effect"}
+        names = [q.name for q in quantities if q.value.unknowns & not_integrable]
+        laws = {p.law.name for p in self.density.not_integrable if p.role == "other effect"}
         cause = (
             f"follow {listing(sorted(laws))}, and only Normal effects can be integrated out"
             if laws
@@ -153,7 +153,7 @@ class _Solver:
 
 
 def _about_the_data(problem: Problem) -> Iterator[Finding]:
-    rows = problem.bound.scope.rows
+    rows = problem.bound.rows
     labels = (label for name in rows.tables for label in rows.source.labels_read(name))
     for doubt in rows.source.doubts(chain(labels, rows.untyped)):
         yield Finding("encoding", None, (), f"{doubt}.")
@@ -189,7 +189,7 @@ def _impossible(problem: Problem, start: Start) -> BayesfitError:
         assert line.value is not None
         never = ~np.isfinite(pointwise_loglik(line, parameters, len(choices))).any(axis=0)
         if never.any() and not place:
-            row = problem.bound.scope.rows.place(line.value.columns, int(never.argmax()))
+            row = problem.bound.rows.place(line.value.columns, int(never.argmax()))
             place = f" (first `{line.name}` in {row})"
     return DataError(
         f"the data is impossible under the model at every value that was tried{place}. Check that "

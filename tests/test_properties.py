@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from pytest import approx
 
 import bayesfit as bf
-from bayesfit.inference.marginal import make_objective
+from bayesfit.density.marginal import make_objective
 from bayesfit.results.problem import Problem
 
 RESPONSES = {

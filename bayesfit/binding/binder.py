@@ -9,19 +9,24 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.bound import Bound, Law, Observed, Quantity
-from bayesfit.binding.expressions import Scope, reported_at
+from bayesfit.binding.expressions import Scope
 from bayesfit.binding.latent import find_latent
-from bayesfit.binding.laws import bind_law, law_shape, support, written_arguments
+from bayesfit.binding.laws import bind_law, written_arguments
 from bayesfit.binding.linear import LinearBinder
 from bayesfit.binding.noncentred import non_centred
 from bayesfit.binding.observed import observe
-from bayesfit.binding.options import Options
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
-from bayesfit.binding.rows import Rows, select_rows
+from bayesfit.binding.rows import DataRows, select_rows
 from bayesfit.binding.units import infer_units, response_of
 from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
-from bayesfit.binding.values import (
+from bayesfit.data.table import Table
+from bayesfit.errors import BayesfitError, SpecError, listing, suggest
+from bayesfit.language.spec import Spec, as_linear, parse
+from bayesfit.language.syntax import Call, Name, Node, Statement
+from bayesfit.model.bound import Bound, Law, Observed, Quantity
+from bayesfit.model.laws import law_shape, support
+from bayesfit.model.options import Options
+from bayesfit.model.values import (
     Axis,
     Known,
     Shape,
@@ -30,12 +35,9 @@ from bayesfit.binding.values import (
     apply,
     describe,
     per_level,
+    reported_at,
     with_axes,
 )
-from bayesfit.data.table import Table
-from bayesfit.errors import BayesfitError, SpecError, listing, suggest
-from bayesfit.language.spec import Spec, as_linear, parse
-from bayesfit.language.syntax import Call, Name, Node, Statement
 
 
 def bind(spec: Spec, table: Table, options: Options) -> Bound:
@@ -48,7 +50,11 @@ def bind(spec: Spec, table: Table, options: Options) -> Bound:
     return Binder(spec, rows, options=options).bind()
 
 
-def rebound(binder: Scope, **changes: Any) -> Bound:
+def rebound(bound: Bound, **changes: Any) -> Bound:
+    return _rebound(bound.scope, **changes)
+
+
+def _rebound(binder: Scope, **changes: Any) -> Bound:
     """The same model and rows, with other options."""
     assert isinstance(binder, Binder)
     options = replace(binder.options, **changes)
@@ -59,7 +65,7 @@ class Binder(Scope):
     def __init__(
         self,
         spec: Spec,
-        rows: Rows,
+        rows: DataRows,
         defaults: Collection[str] = (),
         training: Scope | None = None,
         options: Options | None = None,
@@ -348,7 +354,7 @@ class Binder(Scope):
             found[name] = replace(found[name], role="effect")
         if self.options.latent is None:
             if latent := find_latent(found, observed, self.spec.declarations):
-                return rebound(self, latent=latent)
+                return _rebound(self, latent=latent)
             self.options = replace(self.options, latent=())
         self._check_latent()
         effects = {name for name, p in found.items() if p.role.endswith("effect")}

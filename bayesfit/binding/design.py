@@ -15,12 +15,12 @@ from bayesfit import limits
 from bayesfit.backend.threads import on_threads
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_values
-from bayesfit.binding.values import Known, known
 from bayesfit.errors import DataError, listing, suggest
 from bayesfit.language.distributions import BINARY
 from bayesfit.language.formula import Factor, Term, term_name
 from bayesfit.language.syntax import Call, Name, Node, Span
 from bayesfit.language.vocabulary import named_arguments
+from bayesfit.model.values import Known, known
 
 _CELLS_AT_A_TIME = 4_000_000
 _CELLS_IN_CACHE = 100_000

@@ -5,11 +5,9 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfit.binding.binder import Binder
-from bayesfit.binding.bound import Bound
 from bayesfit.binding.default_priors import short
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_values
-from bayesfit.binding.options import Options
 from bayesfit.binding.rows import check_column, select_rows
 from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
@@ -23,6 +21,8 @@ from bayesfit.language.precision import with_precision
 from bayesfit.language.regression import LABEL, Regression, has_dot
 from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
+from bayesfit.model.bound import Bound
+from bayesfit.model.options import Options
 
 _MOST_CLASSES = 100
 _EXPANSION = "in the formula's expansion"

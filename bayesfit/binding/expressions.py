@@ -1,39 +1,30 @@
 """Syntax to values."""
 
-from collections.abc import Iterator, Mapping
-from contextlib import contextmanager
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
 import numpy as np
 
-from bayesfit.binding.options import Options
-from bayesfit.binding.rows import Rows
-from bayesfit.binding.values import (
+from bayesfit.binding.rows import DataRows
+from bayesfit.data.table import Column
+from bayesfit.errors import BayesfitError, DataError, listing, suggest
+from bayesfit.language.parser import COMPARISONS
+from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Text
+from bayesfit.language.vocabulary import CONSTANTS
+from bayesfit.model.options import Options
+from bayesfit.model.values import (
     Axis,
     Known,
-    MismatchError,
     Value,
     apply,
     column,
     describe,
     known,
+    reported_at,
     take,
     weighted_total,
 )
-from bayesfit.data.table import Column
-from bayesfit.errors import BayesfitError, DataError, listing, suggest
-from bayesfit.language.parser import COMPARISONS
-from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Span, Text
-from bayesfit.language.vocabulary import CONSTANTS
-
-
-@contextmanager
-def reported_at(span: Span) -> Iterator[None]:
-    try:
-        yield
-    except MismatchError as error:
-        raise span.error(error.message, error.hint, DataError) from None
 
 
 def number_label(number: float) -> str:
@@ -49,7 +40,7 @@ class Scope:
     """
 
     def __init__(
-        self, rows: Rows, training: "Scope | None" = None, options: Options | None = None
+        self, rows: DataRows, training: "Scope | None" = None, options: Options | None = None
     ) -> None:
         self.rows, self.training = rows, training
         self.options: Options = training.options if training else options or Options()

@@ -6,17 +6,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from bayesfit.binding.bound import Quantity
 from bayesfit.binding.default_priors import group_priors, marked_columns, orthogonalizer, unmarked
 from bayesfit.binding.design import Design, build_design
 from bayesfit.binding.expressions import Scope
-from bayesfit.binding.laws import bind_law, support
+from bayesfit.binding.laws import bind_law
 from bayesfit.binding.parameters import as_scale, triangular_factor
 from bayesfit.binding.recentring import Recentring, find_recentring
-from bayesfit.binding.values import Axis, Known, Value, apply, known, take, with_axes
 from bayesfit.errors import DataError
 from bayesfit.language.formula import GroupTerm, term_name
 from bayesfit.language.syntax import Call, Node
+from bayesfit.model.bound import Quantity
+from bayesfit.model.laws import support
+from bayesfit.model.values import Axis, Known, Value, apply, known, take, with_axes
 
 if TYPE_CHECKING:
     from bayesfit.binding.linear import LinearBinder

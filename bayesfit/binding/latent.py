@@ -6,9 +6,9 @@ data there is (Neyman and Scott 1948).
 
 from collections.abc import Collection, Mapping, Sequence
 
-from bayesfit.binding.bound import Observed, Parameter
 from bayesfit.binding.noncentred import is_standard
-from bayesfit.binding.values import Apply, walk
+from bayesfit.model.bound import Observed, Parameter
+from bayesfit.model.values import Apply, walk
 
 _DOZENS = 24  # fewer are more likely a list of conditions than a sample from a population
 

@@ -9,7 +9,6 @@ from functools import cached_property
 import numpy as np
 from scipy import sparse
 
-from bayesfit.binding.bound import Law, Quantity
 from bayesfit.binding.default_priors import (
     ONE_LINE_FROM,
     coefficient_priors,
@@ -18,17 +17,19 @@ from bayesfit.binding.default_priors import (
     unmarked,
 )
 from bayesfit.binding.design import Design, build_design
-from bayesfit.binding.expressions import Scope, reported_at
+from bayesfit.binding.expressions import Scope
 from bayesfit.binding.groups import GroupBinder
-from bayesfit.binding.laws import bind_law, law_shape
+from bayesfit.binding.laws import bind_law
 from bayesfit.binding.parameters import Parameters
 from bayesfit.binding.recentring import find_recentring
 from bayesfit.binding.units import Units
-from bayesfit.binding.values import Known, Value, apply, known, take
 from bayesfit.errors import listing, suggest
 from bayesfit.language.parser import parse_expression
 from bayesfit.language.spec import Linear, row_prior_line
 from bayesfit.language.syntax import Node, Statement, whole
+from bayesfit.model.bound import Law, Quantity
+from bayesfit.model.laws import law_shape
+from bayesfit.model.values import Known, Value, apply, known, reported_at, take
 
 Part = tuple[list[int], Value]  # some of a design's columns, and their coefficients
 

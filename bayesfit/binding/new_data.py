@@ -8,15 +8,21 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.binding.binder import Binder
-from bayesfit.binding.bound import Bound, Parameter
 from bayesfit.binding.design import build_design
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.groups import group_terms, grouping
 from bayesfit.binding.linear import fixed_design, fixed_terms
 from bayesfit.binding.parameters import Axes
-from bayesfit.binding.rows import Rows
+from bayesfit.binding.rows import DataRows
 from bayesfit.binding.uses import factor_names
-from bayesfit.binding.values import (
+from bayesfit.data.convert import length_of
+from bayesfit.data.table import Column, Table
+from bayesfit.errors import DataError, listing, suggest
+from bayesfit.language.formula import GroupTerm
+from bayesfit.language.spec import as_linear
+from bayesfit.language.syntax import Index, Name, Node, Statement
+from bayesfit.model.bound import Bound, Parameter
+from bayesfit.model.values import (
     Apply,
     Axis,
     Known,
@@ -28,12 +34,6 @@ from bayesfit.binding.values import (
     take,
     walk,
 )
-from bayesfit.data.convert import length_of
-from bayesfit.data.table import Column, Table
-from bayesfit.errors import DataError, listing, suggest
-from bayesfit.language.formula import GroupTerm
-from bayesfit.language.spec import as_linear
-from bayesfit.language.syntax import Index, Name, Node, Statement
 
 _NOBODY = ("",)  # no group has an empty label
 
@@ -122,7 +122,7 @@ class NewData:
         all_new: bool = False,
     ) -> None:
         self.bound, self.table, self.all_new = bound, table, all_new
-        training = bound.scope.rows
+        training = bound.rows
         self.by_row = {n for n, kept in training.kept.items() if len(kept) == training_length}
         for name in inputs(bound, roots, all_new=all_new):
             if name in self.by_row and name not in table and name not in given:
@@ -141,7 +141,7 @@ class NewData:
         self.complete = np.flatnonzero(~gaps)
 
     def _read(self, name: str, is_factor: bool) -> Column:
-        before = faithful_column(self.bound.scope.rows.tables[name], name, is_factor)
+        before = faithful_column(self.bound.rows.tables[name], name, is_factor)
         column = faithful_column(self.table, name, is_factor or before.kind == "label")
         if column.values.size and column.values.shape[1:] != before.values.shape[1:]:
             raise DataError(
@@ -188,7 +188,7 @@ class NewData:
             if not column.values.ndim and name in self.by_row:
                 repeated = replace(column, values=np.full(count, column.values))
                 tables[name] = Table.from_columns([repeated])
-        return NewBinder(self, Rows(self.table, tables, kept, {}, None, ()), count)
+        return NewBinder(self, DataRows(self.table, tables, kept, {}, None, ()), count)
 
 
 @dataclass(frozen=True, eq=False)
@@ -228,7 +228,7 @@ def _substituted(value: Value, replacements: Mapping[str, Value]) -> Value:
 class NewBinder(Binder):
     """Parameters, and whatever else has no rows, keep the values that the fit gave them."""
 
-    def __init__(self, data: NewData, rows: Rows, length: int) -> None:
+    def __init__(self, data: NewData, rows: DataRows, length: int) -> None:
         self.fitted = binder_of(data.bound)
         super().__init__(self.fitted.spec, rows, training=self.fitted)
         self.new, self.length = data, length

@@ -2,9 +2,9 @@
 
 from collections.abc import Mapping
 
-from bayesfit.binding.bound import Parameter
-from bayesfit.binding.laws import support
-from bayesfit.binding.values import Apply, Known, Unknown, Value, is_operation, walk
+from bayesfit.model.bound import Parameter
+from bayesfit.model.laws import support
+from bayesfit.model.values import Apply, Known, Unknown, Value, is_operation, walk
 
 _CARRY = ("*", "/", "neg", "take", "@", "flatten")
 

@@ -4,12 +4,13 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfit.binding.bound import Law, Observed
-from bayesfit.binding.expressions import Scope, reported_at
-from bayesfit.binding.laws import check_observed, law_shape
-from bayesfit.binding.values import Known, Value, apply, common_shape, describe, known
+from bayesfit.binding.expressions import Scope
+from bayesfit.binding.laws import check_observed
 from bayesfit.errors import DataError
 from bayesfit.language.syntax import Statement
+from bayesfit.model.bound import Law, Observed
+from bayesfit.model.laws import law_shape
+from bayesfit.model.values import Known, Value, apply, common_shape, describe, known, reported_at
 
 
 def observe(scope: Scope, line: Statement, value: Known, law: Law) -> Observed:

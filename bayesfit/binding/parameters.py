@@ -7,9 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.bound import Circle, Law, Parameter
-from bayesfit.binding.laws import bind_law, make_law, support, written_arguments
-from bayesfit.binding.values import (
+from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.language.syntax import Node, Operation, Span
+from bayesfit.model.bound import Circle, Law, Parameter
+from bayesfit.model.laws import make_law, support
+from bayesfit.model.values import (
     Apply,
     Axis,
     Known,
@@ -25,7 +27,6 @@ from bayesfit.binding.values import (
     unknown,
     with_axes,
 )
-from bayesfit.language.syntax import Node, Operation, Span
 
 Axes = tuple[Axis | None, ...]
 _NEVER_NEGATIVE = ("exp", "sqrt", "abs", "relu", "invlogit", "softmax")

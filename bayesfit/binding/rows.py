@@ -5,9 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfit.binding.options import Options
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError, listing, suggest
+from bayesfit.model.options import Options
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Dropped:
 
 
 @dataclass(frozen=True, eq=False)
-class Rows:
+class DataRows:
     """The columns that a model uses, each in a table cut to the rows that it keeps.
 
     `kept` holds those rows' positions in `source`, for each column that has rows.
@@ -63,7 +63,7 @@ def select_rows(
     lines: Iterable[Collection[str]],
     factors: Collection[str] = (),
     options: Options | None = None,
-) -> Rows:
+) -> DataRows:
     """Columns of one length that share a line lose rows together; others keep their own."""
     options = options or Options()
     weights = options.weights
@@ -105,7 +105,7 @@ def select_rows(
         kept |= dict.fromkeys(group, positions)
     if weights is not None and not weighted:
         raise DataError(f"weights: `{weights}` needs one number for each row of the response")
-    return Rows(table, tables, kept, weighted, weights, tuple(dropped))
+    return DataRows(table, tables, kept, weighted, weights, tuple(dropped))
 
 
 def _complete_rows(columns: Mapping[str, Column], length: int) -> tuple[np.ndarray, Dropped | None]:

@@ -9,10 +9,10 @@ import numpy as np
 
 from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import written_arguments
-from bayesfit.binding.values import Known, Value
 from bayesfit.language.distributions import DISTRIBUTIONS
 from bayesfit.language.spec import Spec
 from bayesfit.language.syntax import Call, Name, Node, Operation, Statement
+from bayesfit.model.values import Known, Value
 
 _TO_PROBABILITY = ("invlogit", "invprobit", "invcloglog", "softmax")
 _LOG_ODDS_ARGUMENTS = ("logit_p", "eta")

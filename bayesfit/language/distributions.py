@@ -59,6 +59,12 @@ class Distribution:
     concentration: tuple[str, ...] = ()
     log_concave: bool = False
     concave: str = ""
+    gaussian: bool = False  # Normal, perhaps after taking logarithms
+    uniform: bool = False  # its density is the same all over its support
+    circular: bool = False  # of an angle
+    censors: bool = False
+    mixture: bool = False
+    overdispersed: str = ""  # what to use if counts vary more than it allows
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -114,7 +120,7 @@ _ROWS = (
         log_concave=True,
         concave="lam:exp scale:exp",
     ),
-    _D("Flat", "", improper=True, regular=True, log_concave=True),
+    _D("Flat", "", uniform=True, improper=True, regular=True, log_concave=True),
     _D("Gamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True, concave="beta:exp"),
     _D(
         "Gumbel",
@@ -126,7 +132,7 @@ _ROWS = (
         concave=_IN_MEAN,
     ),
     _D("HalfCauchy", "beta+", NONNEGATIVE, regular=True),
-    _D("HalfFlat", "", NONNEGATIVE, improper=True, regular=True, log_concave=True),
+    _D("HalfFlat", "", NONNEGATIVE, uniform=True, improper=True, regular=True, log_concave=True),
     _D("HalfNormal", "sigma+ tau+", NONNEGATIVE, regular=True, log_concave=True),
     _D("HalfStudentT", "nu+ sigma+ lam+", NONNEGATIVE, regular=True, limitless=_TO_NORMAL),
     _D("InverseGamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True),
@@ -149,6 +155,7 @@ _ROWS = (
         "mu",
         "sigma",
         logarithmic=True,
+        gaussian=True,
         regular=True,
         concave=_IN_MEAN,
     ),
@@ -174,6 +181,7 @@ _ROWS = (
     _D(
         "Normal",
         "mu sigma+ tau+",
+        gaussian=True,
         location="mu",
         scale="sigma",
         regular=True,
@@ -194,13 +202,20 @@ _ROWS = (
         regular=True,
         log_concave=True,
     ),
-    _D("Uniform", "lower upper", BETWEEN, regular=True, log_concave=True),
-    _D("VonMises", "mu kappa+", Domain("an angle from -pi to pi", -pi, pi)),
+    _D("Uniform", "lower upper", BETWEEN, uniform=True, regular=True, log_concave=True),
+    _D("VonMises", "mu kappa+", Domain("an angle from -pi to pi", -pi, pi), circular=True),
     _D("Wald", "mu+ lam+ phi+", POSITIVE, regular=True),
     _D("Weibull", "alpha+ beta+", POSITIVE, regular=True, concave="beta:exp"),
     _D("Bernoulli", "p% logit_p", BINARY, regular=True, concave=_IN_ODDS),
     _D("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, regular=True, concentration=("alpha", "beta")),
-    _D("Binomial", "n# p% logit_p", SUCCESSES, regular=True, concave=_IN_ODDS),
+    _D(
+        "Binomial",
+        "n# p% logit_p",
+        SUCCESSES,
+        overdispersed='family="beta_binomial", or BetaBinomial',
+        regular=True,
+        concave=_IN_ODDS,
+    ),
     _D(
         "Categorical",
         "p%[] logit_p[]",
@@ -226,15 +241,32 @@ _ROWS = (
     ),
     _D("OrderedLogistic", "eta cutpoints[]", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
     _D("OrderedProbit", "eta cutpoints[] sigma+", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
-    _D("Poisson", "mu*", COUNT, regular=True, concave="mu:exp"),
+    _D(
+        "Poisson",
+        "mu*",
+        COUNT,
+        overdispersed='family="negative_binomial", or NegativeBinomial',
+        regular=True,
+        concave="mu:exp",
+    ),
     _D("HurdleGamma", "psi% alpha+ beta+ mu+ sigma+", NONNEGATIVE, regular=True, as_prior=False),
     _D("HurdleLogNormal", "psi% mu sigma+ tau+", NONNEGATIVE, regular=True, as_prior=False),
     _D("HurdleNegativeBinomial", "psi% mu+ alpha+ p% n+", COUNT, regular=True),
-    _D("HurdlePoisson", "psi% mu+", COUNT, regular=True),
-    _D("ZeroInflatedBinomial", "psi% n# p%", SUCCESSES),
+    _D("HurdlePoisson", "psi% mu+", COUNT, overdispersed="HurdleNegativeBinomial", regular=True),
+    _D(
+        "ZeroInflatedBinomial",
+        "psi% n# p%",
+        SUCCESSES,
+        overdispersed="a Mixture with a BetaBinomial",
+    ),
     _D("ZeroInflatedNegativeBinomial", "psi% mu+ alpha+ p% n+", COUNT, limitless=_TO_POISSON),
-    _D("ZeroInflatedPoisson", "psi% mu*", COUNT),
-    _D("NormalMixture", "w%[] mu[] sigma+[] tau+[]"),
+    _D(
+        "ZeroInflatedPoisson",
+        "psi% mu*",
+        COUNT,
+        overdispersed='family="zero_inflated_negative_binomial", or its distribution',
+    ),
+    _D("NormalMixture", "w%[] mu[] sigma+[] tau+[]", mixture=True),
     _D("Dirichlet", "a+[]", FRACTION, event_axes=1, regular=True),
     _D(
         "Multinomial",
@@ -255,8 +287,8 @@ _ROWS = (
     ),
     # These are built from others. `dist`, `comp_dists` and `sd` take distributions.
     _D("Truncated", "dist lower| upper|", BETWEEN, regular=True, log_concave=True),
-    _D("Censored", "dist lower| upper| event", BETWEEN, regular=True, as_prior=False),
-    _D("Mixture", "w%[] comp_dists"),
+    _D("Censored", "dist lower| upper| event", BETWEEN, censors=True, regular=True, as_prior=False),
+    _D("Mixture", "w%[] comp_dists", mixture=True),
     _D("Ordered", "dist", regular=True, log_concave=True),
     _D("Orthogonal", "dist"),
     _D("Covariance", "sd eta+"),

@@ -1,1 +1,1 @@
-"""What a fit holds, and what can be computed from it."""
+"""The three answers and their findings."""

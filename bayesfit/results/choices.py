@@ -1,19 +1,15 @@
 """Bayes' rule for a discrete parameter, as a table."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.compiler.prior import Prior
+from bayesfit.density.prior import Prior
 from bayesfit.results.overview import has_draws
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
+from bayesfit.results.result import Result
 
 
-def choice_tables(fit: "Fit") -> dict[str, pd.DataFrame]:
+def choice_tables(fit: Result) -> dict[str, pd.DataFrame]:
     """By candidate: `prior`, `log_likelihood`, `log_product` and `posterior`, NaN if not computed.
 
     The likelihood and the product are those that the MLE and the MAP maximize, so any other
@@ -41,7 +37,7 @@ def choice_tables(fit: "Fit") -> dict[str, pd.DataFrame]:
     return tables
 
 
-def _prior_shares(fit: "Fit") -> np.ndarray:
+def _prior_shares(fit: Result) -> np.ndarray:
     """Each combination's prior probability; NaN if that depends on other parameters."""
     prior = fit.problem.density.prior
     discrete = {parameter.name for parameter in prior.discrete}

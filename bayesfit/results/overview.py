@@ -1,35 +1,32 @@
 """The numbers that every view shows: some rows of each answer, and whether to believe them."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesfit.inference.estimate import COLUMNS
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
+from bayesfit.results.estimate import COLUMNS
+from bayesfit.results.result import Result
 
 _ABSENT = ("not_identified", "unbounded", "no_marginal", "not_converged")
 
 
-def leading_rows(fit: "Fit", most: int) -> list[str]:
+def leading_rows(fit: Result, most: int) -> list[str]:
     """At most `most` rows, shared out so that a long vector does not crowd out the rest."""
     rows = fit.problem.rows
     ranks = [rank for quantity in rows.quantities for rank in range(len(quantity.rows))]
     return [rows.names[i] for i in sorted(np.argsort(ranks, kind="stable")[:most])]
 
 
-def has_draws(fit: "Fit") -> bool:
+def has_draws(fit: Result) -> bool:
     return "posterior" in fit.answers and fit.posterior.sample.chains is not None
 
 
-def is_doubtful(fit: "Fit", method: str) -> bool:
+def is_doubtful(fit: Result, method: str) -> bool:
     return any(f.code == "not_converged" and f.method == method for f in fit.findings)
 
 
-def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
+def answer_rows(fit: Result, method: str, names: Sequence[str]) -> pd.DataFrame:
     """`estimate`, `se`, `lower`, `upper` and `status`, which is `ok`, `none` or a finding's code.
 
     For the posterior, the first two are its mean and sd; with `heavy_tails`, its median and NaN.
@@ -45,13 +42,13 @@ def answer_rows(fit: "Fit", method: str, names: Sequence[str]) -> pd.DataFrame:
     return table.assign(status=_statuses(fit, method, table["estimate"]))
 
 
-def _posterior_rows(fit: "Fit", names: Sequence[str]) -> pd.DataFrame:
+def _posterior_rows(fit: Result, names: Sequence[str]) -> pd.DataFrame:
     table = fit.posterior.centres(names)
     table["mean"] = table["mean"].fillna(table.pop("median"))
     return table.set_axis(list(COLUMNS), axis="columns")
 
 
-def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
+def _statuses(fit: Result, method: str, estimates: pd.Series) -> list[str]:
     named: dict[str, set[str]] = {}
     for finding in fit.findings:
         if finding.method == method:
@@ -69,7 +66,7 @@ def _statuses(fit: "Fit", method: str, estimates: pd.Series) -> list[str]:
     return [status(str(name), estimate) for name, estimate in estimates.items()]
 
 
-def shifts(fit: "Fit") -> pd.Series:
+def shifts(fit: Result) -> pd.Series:
     """Each row's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
     mle, mode = fit.mle.table, fit.map.table
     moves, circle = mode["estimate"] - mle["estimate"], fit.problem.rows.circle
@@ -80,5 +77,5 @@ def shifts(fit: "Fit") -> pd.Series:
     return moves.where(np.isfinite(moves))
 
 
-def prior_shifts(fit: "Fit") -> pd.Series:
+def prior_shifts(fit: Result) -> pd.Series:
     return shifts(fit)[fit.problem.rows.kinds == "parameter"]

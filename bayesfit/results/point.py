@@ -8,22 +8,17 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
+from bayesfit.arguments import check_level
+from bayesfit.density.marginal import Marginal, make_objective
+from bayesfit.density.structured.effects import Conditional
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
-from bayesfit.inference.effects import Conditional
-from bayesfit.inference.estimate import COLUMNS, Estimate
-from bayesfit.inference.findings import METHOD_NAMES, no_answer
-from bayesfit.inference.kinks import smooth_near
-from bayesfit.inference.marginal import Marginal, make_objective
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.profile import Profiler
-from bayesfit.inference.reading import read
+from bayesfit.findings import METHOD_NAMES, no_answer
+from bayesfit.intervals.profile import Profiler
+from bayesfit.intervals.row_estimates import row_estimates
+from bayesfit.optimize.kinks import smooth_near
+from bayesfit.optimize.mode import Mode
+from bayesfit.results.estimate import COLUMNS, Estimate
 from bayesfit.results.problem import Problem
-
-
-def check_level(level: object) -> float:
-    if not isinstance(level, float | np.floating) or not 0 < level < 1:
-        raise SpecError(f"level must lie between 0 and 1, such as 0.95, not {level!r}")
-    return float(level)
 
 
 class PointEstimate:
@@ -57,11 +52,11 @@ class PointEstimate:
         count = prior.size + sum(parameter.size for parameter in prior.discrete)
         if (
             mode is not None
-            and mode.level is not None
+            and mode.flat is not None
             and mode.runaway is None
             and mode.edge is None
         ):
-            count -= mode.level.shape[1] * (mode.basis is not None)
+            count -= mode.flat.shape[1] * (mode.basis is not None)
         return count - (len(mode.zeros) if mode else 0)
 
     @property
@@ -117,7 +112,7 @@ class PointEstimate:
             raise NotComputedError("this model is too large to profile; use the posterior")
         with np.errstate(all="ignore"):
             objective = smooth_near(make_objective(rows.density, self.method, mode.choice), mode)
-            return Profiler(objective, rows, mode, read(rows, mode))
+            return Profiler(objective, rows, mode, row_estimates(rows, mode))
 
     def _position(self, name: str) -> int:
         names = self.problem.rows.names

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pandas as pd
 
-from bayesfit.inference.findings import no_answer
+from bayesfit.findings import no_answer
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.judging import arviz, diagnose, row_draws

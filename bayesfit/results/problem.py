@@ -6,9 +6,9 @@ from functools import cached_property
 import numpy as np
 
 from bayesfit.binding.binder import rebound
-from bayesfit.binding.bound import Bound
-from bayesfit.compiler.density import Density
-from bayesfit.compiler.rows import Rows
+from bayesfit.density.estimands import Estimands
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.model.bound import Bound
 
 
 @dataclass(frozen=True, eq=False)
@@ -23,29 +23,29 @@ class Problem:
     @cached_property
     def as_declared(self) -> Bound:
         """Without the turns that the search gave to any angles."""
-        if not self.bound.scope.options.turns:
+        if not self.bound.options.turns:
             return self.bound
         with np.errstate(all="ignore"):
-            return rebound(self.bound.scope, turns={})
+            return rebound(self.bound, turns={})
 
     @cached_property
-    def density(self) -> Density:
-        return Density(self.bound)
+    def density(self) -> StructuredDensity:
+        return StructuredDensity(self.bound)
 
     @cached_property
-    def rows(self) -> Rows:
+    def rows(self) -> Estimands:
         """The rows of the MLE's and the MAP's tables."""
-        return Rows(self.density, [q for q in self.bound.quantities if q.kind != "effect"])
+        return Estimands(self.density, [q for q in self.bound.quantities if q.kind != "effect"])
 
     @cached_property
-    def effect_rows(self) -> Rows:
-        return Rows(self.density, [q for q in self.bound.quantities if q.kind == "effect"])
+    def effect_rows(self) -> Estimands:
+        return Estimands(self.density, [q for q in self.bound.quantities if q.kind == "effect"])
 
     @cached_property
-    def all_rows(self) -> Rows:
+    def all_rows(self) -> Estimands:
         """The rows of the posterior's table: `rows`, then `effect_rows`."""
         effects = [q for q in self.bound.quantities if q.kind == "effect"]
-        return Rows(self.density, [*self.rows.quantities, *effects]) if effects else self.rows
+        return Estimands(self.density, [*self.rows.quantities, *effects]) if effects else self.rows
 
     @property
     def count(self) -> float:

@@ -4,14 +4,14 @@ import numpy as np
 from scipy import special
 from scipy.linalg import null_space
 
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.objective import Objective
-from bayesfit.sampling.target import Target
+from bayesfit.density.objective import Objective
+from bayesfit.optimize.mode import Mode
+from bayesfit.sampling.target import MarginalPosterior
 
 
 def full_basis(mode: Mode) -> np.ndarray:
     assert mode.basis is not None
-    return np.hstack([part for part in (mode.basis, mode.rough, mode.level) if part is not None])
+    return np.hstack([part for part in (mode.basis, mode.rough, mode.flat) if part is not None])
 
 
 class Chart:
@@ -40,7 +40,7 @@ class NoiseChart(Chart):
     coordinate is sigma's.
     """
 
-    def __init__(self, target: Target, mode: Mode) -> None:
+    def __init__(self, target: MarginalPosterior, mode: Mode) -> None:
         assert mode.basis is not None
         self.centre, self.choice, self.prior = mode.x, mode.choice, target.density.prior
         self.noise = self.prior.bounded * 1.0
@@ -49,7 +49,7 @@ class NoiseChart(Chart):
         if axes.shape[1] == len(mode.x):
             axes = axes @ null_space((self.noise @ axes)[None])
         axes = axes * (1 - self.noise)[:, None]
-        shares, turn = np.linalg.eigh(likelihood.bending(mode.x)(axes)[0])
+        shares, turn = np.linalg.eigh(likelihood.hessian_along(mode.x)(axes)[0])
         self.shares, self.basis = np.clip(shares, 0, 1), axes @ turn
         self.slope = likelihood.gradient(mode.x)[1] @ self.basis
         self.shift, self.spread = 0.0, 1.0
@@ -88,7 +88,7 @@ class NoiseChart(Chart):
         return -np.log1p((self._given_noise(u)[1] - 1) * self.shares).sum(axis=-1) / 2
 
 
-def choose_chart(target: Target, modes: list[Mode]) -> Chart:
+def choose_chart(target: MarginalPosterior, modes: list[Mode]) -> Chart:
     density, mode = target.density, modes[0]
     in_mean, bounded = density.traits.normal_mean, density.prior.bounded
     one_sigma = in_mean is not None and bounded.sum() == 1 < density.size

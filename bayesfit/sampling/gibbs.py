@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfit.inference.conditional import Normal
+from bayesfit.density.structured.conditional import Normal
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.hamiltonian import chance_of, travel
 from bayesfit.sampling.metropolis import Metropolis
@@ -34,7 +34,7 @@ class Gibbs:
     def __init__(self, guide: Metropolis) -> None:
         self.guide, self.generator = guide, guide.generator
         self.conditionals = guide.target.conditionals
-        self.kicks = 1
+        self.gradient_steps = 1
         count = self.conditionals.effects.count
         self.states = []
         for u in guide.state[0]:
@@ -50,7 +50,7 @@ class Gibbs:
             self.moved = self.run(_WARM_UP // 2).stats
             if self.moved["acceptance_rate"].mean() > 0.65:
                 break
-            self.kicks += 1 + self.kicks // 2
+            self.gradient_steps += 1 + self.gradient_steps // 2
 
     def _state(self, x: np.ndarray, normal: Normal, outer: float, noise: np.ndarray) -> _State:
         z = normal.mean + normal.factor.colour(noise)
@@ -75,7 +75,7 @@ class Gibbs:
             slopes = effects.state(normal.base, normal.c, z)[2]
             return normal.factor.whiten(effects.gathered(slopes, normal.c) - z)
 
-        noise, lost = travel(state.noise, gradient, self.kicks, self.generator)
+        noise, lost = travel(state.noise, gradient, self.gradient_steps, self.generator)
         moved = self._state(state.x, normal, state.outer, noise)
         chance = chance_of(moved.inner - state.inner + lost)
         return (moved if self.generator.random() < chance else state), chance

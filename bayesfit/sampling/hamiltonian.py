@@ -20,17 +20,17 @@ _MOST_STAGES = 10
 def travel(
     u: np.ndarray,
     gradient: Callable[[np.ndarray], np.ndarray],
-    kicks: int,
+    gradient_steps: int,
     generator: np.random.Generator,
 ) -> tuple[np.ndarray, float]:
     """The end of a path from `u` with a fresh momentum, and the kinetic energy that it lost."""
     momentum = generator.standard_normal(len(u))
-    energy, step = momentum @ momentum / 2, _ANGLE * generator.uniform(0.85, 1.1) / kicks
-    for kick in range(kicks + 1):
-        angle = step / 2 if kick in (0, kicks) else step
+    energy, step = momentum @ momentum / 2, _ANGLE * generator.uniform(0.85, 1.1) / gradient_steps
+    for leap in range(gradient_steps + 1):
+        angle = step / 2 if leap in (0, gradient_steps) else step
         cosine, sine = np.cos(angle), np.sin(angle)
         u, momentum = cosine * u + sine * momentum, cosine * momentum - sine * u
-        if kick < kicks:
+        if leap < gradient_steps:
             momentum = momentum + step * (gradient(u) + u)
     return u, float(energy - momentum @ momentum / 2)
 
@@ -48,16 +48,26 @@ class Hamiltonian:
     name = "Hamiltonian Monte Carlo"
 
     def __init__(
-        self, space: Whitened, most_kicks: int, generator: np.random.Generator, progress: Progress
+        self,
+        space: Whitened,
+        most_gradient_steps: int,
+        generator: np.random.Generator,
+        progress: Progress,
     ) -> None:
         self.space, self.generator, self.progress = space, generator, progress
-        self.shift, self.scales, self.kicks = np.zeros(space.count), np.ones(space.count), 1
+        self.shift, self.scales, self.gradient_steps = (
+            np.zeros(space.count),
+            np.ones(space.count),
+            1,
+        )
         self.u = generator.standard_normal((CHAINS, space.count)) / 2
         self._seen: list[tuple[np.ndarray, np.ndarray]] | None = []
         for stage in range(_MOST_STAGES):
             self.chances = self._advance(_STAGE)[2]
-            if self.chances.mean() < 0.8 and self.kicks < most_kicks:
-                self.kicks = min(self.kicks + 1 + self.kicks // 3, most_kicks)
+            if self.chances.mean() < 0.8 and self.gradient_steps < most_gradient_steps:
+                self.gradient_steps = min(
+                    self.gradient_steps + 1 + self.gradient_steps // 3, most_gradient_steps
+                )
             elif stage > 1:
                 break
             if self.chances.mean() > 0.3 and stage < _MOST_STAGES - 1:
@@ -98,7 +108,7 @@ class Hamiltonian:
             value = self.space.value(self._position(u))
             for draw in range(draws):
                 self.progress.update("Sampling", chain * draws + draw, CHAINS * draws)
-                moved, lost = travel(u, self._gradient, self.kicks, self.generator)
+                moved, lost = travel(u, self._gradient, self.gradient_steps, self.generator)
                 reached = self.space.value(self._position(moved))
                 chances[chain, draw] = chance_of(reached - value + lost)
                 if self.generator.random() < chances[chain, draw]:
@@ -108,7 +118,9 @@ class Hamiltonian:
         return path, values, chances
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        self.progress.announce(self.space.target.density.cost * 2 * self.kicks * 2 * ess / 1e6)
+        self.progress.announce(
+            self.space.target.density.cost * 2 * self.gradient_steps * 2 * ess / 1e6
+        )
         return int(1.7 * ess * (1.5 / self.chances.mean() - 0.6) / CHAINS), 1
 
     def run(self, draws: int, thinning: int = 1) -> Chains:

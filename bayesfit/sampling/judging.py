@@ -4,7 +4,7 @@ from typing import Any
 
 import numpy as np
 
-from bayesfit.compiler.rows import Rows
+from bayesfit.density.estimands import Estimands
 from bayesfit.sampling.chains import Chains
 
 MOST_R_HAT = 1.01
@@ -27,7 +27,7 @@ def diagnose(draws: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
     return ess, np.where(np.isnan(r_hat), 1.0, r_hat)
 
 
-def row_draws(rows: Rows, chains: Chains) -> np.ndarray:
+def row_draws(rows: Estimands, chains: Chains) -> np.ndarray:
     """With the axes row, chain and draw."""
     return np.ascontiguousarray(rows(*chains.flat()).T).reshape(-1, *chains.choice.shape)
 
@@ -49,7 +49,7 @@ class Judged:
     The rows that look worst come first, and if one of them fails, the rest can wait.
     """
 
-    def __init__(self, rows: Rows, chains: Chains, wanted: int) -> None:
+    def __init__(self, rows: Estimands, chains: Chains, wanted: int) -> None:
         self.chains, self.draws = chains, row_draws(rows, chains)
         self.divergences = int(chains.stats.get("diverging", np.zeros(1)).sum())
         count = len(self.draws)

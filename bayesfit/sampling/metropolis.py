@@ -11,14 +11,14 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.tempering import resample, temper
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.tempering import resample, temper
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.charts import choose_chart, full_basis
 from bayesfit.sampling.judging import arviz
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.proposal import Peak, Proposal
-from bayesfit.sampling.target import Target
+from bayesfit.sampling.target import MarginalPosterior
 from bayesfit.sampling.witnesses import Witnesses
 
 _WORST_PARETO_K = 0.7
@@ -90,7 +90,7 @@ class Metropolis:
 
     def __init__(
         self,
-        target: Target,
+        target: MarginalPosterior,
         modes: list[Mode],
         witnesses: Witnesses | None,
         generator: np.random.Generator,

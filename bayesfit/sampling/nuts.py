@@ -8,10 +8,10 @@ from typing import Any
 
 import numpy as np
 
-from bayesfit.inference.mode import Mode
+from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.progress import Progress
-from bayesfit.sampling.target import Target
+from bayesfit.sampling.target import MarginalPosterior
 from bayesfit.sampling.whitened import Whitened
 from bayesfit.sampling.witnesses import Witnesses
 
@@ -30,7 +30,7 @@ class Nuts:
 
     def __init__(
         self,
-        target: Target,
+        target: MarginalPosterior,
         modes: Sequence[Mode],
         witnesses: Witnesses | None,
         generator: np.random.Generator,
@@ -41,7 +41,7 @@ class Nuts:
             target, modes[0], "integrated" if target.is_exact else "standardized"
         )
         self.is_whitened = space.basis is not None
-        is_easy = self.is_whitened and modes[0].is_regular and not target.density.tangled
+        is_easy = self.is_whitened and modes[0].is_regular and not target.density.not_integrable
         self.accept, self.tune = 0.8, 200 if is_easy else 500
         points = np.array([mode.inside for mode in modes[:CHAINS]])
         if witnesses is not None and witnesses.is_whole:

@@ -11,7 +11,7 @@ from functools import cached_property
 import numpy as np
 from scipy import special
 
-from bayesfit.inference.basins import ranks
+from bayesfit.optimize.basins import ranks
 
 # Each peak has a small companion, wider and with heavy tails, for safety.
 _WIDE_SHARE, _WIDE_SCALE, _WIDE_FREEDOM = 0.06, 1.3, 3.0

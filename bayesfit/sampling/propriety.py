@@ -2,18 +2,18 @@
 
 import numpy as np
 
-from bayesfit.compiler.density import Density
-from bayesfit.inference.climb import Frame, Top, newton, whiten
-from bayesfit.inference.marginal import make_objective
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.objective import Objective
+from bayesfit.density.marginal import make_objective
+from bayesfit.density.objective import Objective
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.newton import Frame, Top, newton, whiten
 
 _MOST_FOLLOWED = 30  # coordinates
 _SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as the first
 _LEVEL = 0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
 
 
-def improper_parameters(density: Density, mode: Mode) -> list[str]:
+def improper_parameters(density: StructuredDensity, mode: Mode) -> list[str]:
     """The parameters with flat priors along which the density does not fall away."""
     prior = density.prior
     flat = [p.name for p in prior.continuous if p.law.core.distribution.improper]
@@ -23,7 +23,7 @@ def improper_parameters(density: Density, mode: Mode) -> list[str]:
     if not flat or mode.basis is None:
         return []
     escaping = np.zeros(density.size, dtype=bool)
-    for part in (mode.edge, mode.runaway, mode.level):
+    for part in (mode.edge, mode.runaway, mode.flat):
         if part is not None:
             sizes = np.abs(part.reshape(density.size, -1))
             escaping |= (sizes > 1e-6 * sizes.max(axis=0)).any(axis=1)
@@ -67,7 +67,7 @@ def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> b
     return len(known) >= 3 and bool((np.diff(known[-3:]) > -_LEVEL).all())
 
 
-def heaviest_slice(density: Density, mode: Mode) -> Mode:
+def heaviest_slice(density: StructuredDensity, mode: Mode) -> Mode:
     """A stand-in for the mode, where the density grows without limit down a funnel.
 
     The funnel's mass is finite if it narrows faster than it rises, as with more coefficients than

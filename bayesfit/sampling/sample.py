@@ -7,12 +7,12 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
-from bayesfit.compiler.rows import Rows
+from bayesfit.density.estimands import Estimands
+from bayesfit.density.structured.effects import effects_of
 from bayesfit.errors import listing
-from bayesfit.inference.effects import effects_of
-from bayesfit.inference.findings import Finding
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.search import Search
+from bayesfit.findings import Finding
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.search import Search
 from bayesfit.sampling.chains import Chains, Sampler
 from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
@@ -23,7 +23,7 @@ from bayesfit.sampling.nuts import Nuts
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
 from bayesfit.sampling.tails import has_no_mean
-from bayesfit.sampling.target import Exact, Target
+from bayesfit.sampling.target import Exact, MarginalPosterior
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
 from bayesfit.sampling.witnesses import Witnesses, gather
@@ -64,7 +64,7 @@ class Sample:
     checked: str = ""
 
 
-def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
+def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
     density, best = rows.density, found.best
     generator = np.random.default_rng(settings.seed)
     with np.errstate(all="ignore"), Progress(settings.progress) as progress:
@@ -74,7 +74,7 @@ def sample(rows: Rows, found: Search, settings: Settings) -> Sample:
             modes = modes or _massive([best])
         if improper := improper_parameters(density, best):
             return Sample(None, "none", (_improper(rows, improper),))
-        target = Target(density, modes[0] if modes else best, modes[1:])
+        target = MarginalPosterior(density, modes[0] if modes else best, modes[1:])
         witnesses = gather(found.populations, target.mode, generator)
         for sampler in _samplers(target, modes, witnesses, settings, generator, progress):
             if isinstance(sampler, Nuts):
@@ -107,7 +107,7 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
 
 
 def _samplers(
-    target: Target,
+    target: MarginalPosterior,
     modes: list[Mode],
     witnesses: Witnesses | None,
     settings: Settings,
@@ -117,9 +117,11 @@ def _samplers(
     """The samplers to try, the fastest first."""
     density = target.density
 
-    def rotation(effects: Literal["integrated", "centred"], most_kicks: int) -> Iterator[Sampler]:
+    def rotation(
+        effects: Literal["integrated", "centred"], most_gradient_steps: int
+    ) -> Iterator[Sampler]:
         space = Whitened(target, modes[0], effects)
-        hamiltonian = Hamiltonian(space, most_kicks, generator, progress)
+        hamiltonian = Hamiltonian(space, most_gradient_steps, generator, progress)
         if hamiltonian.is_safe:
             yield hamiltonian
 
@@ -130,43 +132,43 @@ def _samplers(
     if settings.sampler == "auto" and can_propose:
         progress.announce(target.cost * 4000 / 1e6)
         is_tame = _is_tame(target, modes)
-        if is_tame and _has_dear_effects(target, modes[0]):
-            yield from rotation("centred", most_kicks=5)
+        if is_tame and _has_expensive_effects(target, modes[0]):
+            yield from rotation("centred", most_gradient_steps=5)
         metropolis = Metropolis(target, modes, witnesses, generator, progress)
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
         break_even = 0.7 * target.cost / (80 + 2 * target.cost)
         is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
         if rotates_first := is_wide and metropolis.trial.efficiency < break_even:
-            yield from rotation("integrated", most_kicks=12)
+            yield from rotation("integrated", most_gradient_steps=12)
         if metropolis.is_safe and target.is_exact:
             yield metropolis
         elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
             yield gibbs
         few = density.size <= MOST_PARAMETERS
-        if few and target.is_exact and density.traits.cornered:
+        if few and target.is_exact and density.traits.nonsmooth:
             yield Walk(metropolis)
             return
         is_quick = density.size <= _WALKED and target.cost < _CHEAP_TO_WALK
         if few and target.is_exact and (is_quick or len(modes) > 1):
             yield Walk(metropolis)
         if is_wide and not rotates_first:
-            yield from rotation("integrated", most_kicks=12)
+            yield from rotation("integrated", most_gradient_steps=12)
     yield Nuts(target, modes or [target.mode], witnesses, generator, progress)
 
 
-def _is_tame(target: Target, modes: list[Mode]) -> bool:
+def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
     """A regression with fixed priors has no funnel, which only NUTS would notice."""
     density = target.density
     return (
         density.traits.regression
-        and not (density.traits.cornered or density.tangled)
+        and not (density.traits.nonsmooth or density.not_integrable)
         and not any(parameter.law.unknowns for parameter in density.prior.continuous)
         and len(target.choices) == len(modes) == 1
         and modes[0].is_regular
     )
 
 
-def _has_dear_effects(target: Target, mode: Mode) -> bool:
+def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
     """Whether factoring them costs many gradients, and their scales are too sure for a funnel."""
     density = target.density
     if not density.effects or effects_of(density).layout.cost < 8 * (density.cost + 80):
@@ -176,7 +178,7 @@ def _has_dear_effects(target: Target, mode: Mode) -> bool:
     return bool(density.prior.bounded[scales].all() and (spreads < _SURE_LOG_SCALE).all())
 
 
-def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> Judged:
+def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Judged:
     draws, thinning = sampler.draws_needed(settings.ess)
     result = Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
     for _ in range(_ROUNDS):
@@ -192,7 +194,7 @@ def _extend(rows: Rows, sampler: Sampler, settings: Settings) -> Judged:
     return result
 
 
-def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
+def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Judged:
     draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, 50)
     result = Judged(rows, nuts.run(draws), settings.ess)
     for _ in range(_NUTS_ROUNDS - 1):
@@ -218,7 +220,7 @@ def _repeat(rows: Rows, nuts: Nuts, settings: Settings) -> Judged:
     return result
 
 
-def _rows_of(rows: Rows, parameters: list[str]) -> tuple[str, ...]:
+def _rows_of(rows: Estimands, parameters: list[str]) -> tuple[str, ...]:
     return tuple(
         row
         for q in rows.quantities
@@ -227,7 +229,7 @@ def _rows_of(rows: Rows, parameters: list[str]) -> tuple[str, ...]:
     )
 
 
-def _improper(rows: Rows, parameters: list[str]) -> Finding:
+def _improper(rows: Estimands, parameters: list[str]) -> Finding:
     names = _rows_of(rows, parameters)
     return Finding(
         "not_converged",
@@ -239,7 +241,7 @@ def _improper(rows: Rows, parameters: list[str]) -> Finding:
     )
 
 
-def _doubts(rows: Rows, result: Judged, settings: Settings) -> Iterator[Finding]:
+def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
         apart = np.nanmax(result.r_hat) > 1.2
@@ -266,7 +268,7 @@ def _doubts(rows: Rows, result: Judged, settings: Settings) -> Iterator[Finding]
         )
 
 
-def _unvisited(rows: Rows, chains: Chains, witnesses: Witnesses | None) -> Iterator[Finding]:
+def _unvisited(rows: Estimands, chains: Chains, witnesses: Witnesses | None) -> Iterator[Finding]:
     if witnesses is None or not witnesses.is_whole:
         return
     prior = rows.density.prior
@@ -282,7 +284,7 @@ def _unvisited(rows: Rows, chains: Chains, witnesses: Witnesses | None) -> Itera
         )
 
 
-def _heavy_tails(rows: Rows, result: Judged) -> Iterator[Finding]:
+def _heavy_tails(rows: Estimands, result: Judged) -> Iterator[Finding]:
     if not rows.density.size or not rows.names:
         return
     ordered = np.sort(result.draws.reshape(len(rows.names), -1))
@@ -298,7 +300,7 @@ def _heavy_tails(rows: Rows, result: Judged) -> Iterator[Finding]:
 
 
 def _several_modes(
-    rows: Rows, modes: list[Mode], result: Judged, is_weighed: bool
+    rows: Estimands, modes: list[Mode], result: Judged, is_weighed: bool
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []

@@ -10,8 +10,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfit.compiler.prior import Prior
-from bayesfit.inference.mode import Mode
+from bayesfit.density.prior import Prior
+from bayesfit.optimize.mode import Mode
 
 _TIE = 1e-6  # in log density
 _TRIED = 16  # points, at which a relabelling must leave the density unchanged

@@ -6,20 +6,20 @@ import numpy as np
 from scipy import special
 
 from bayesfit.backend.threads import in_batches
-from bayesfit.compiler.density import Density
-from bayesfit.inference.conditional import Conditionals
-from bayesfit.inference.landscape import Landscape
-from bayesfit.inference.mode import Mode
+from bayesfit.density.landscape import Landscape
+from bayesfit.density.structured.conditional import Conditionals
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.symmetry import Symmetry
 
 
-class Target:
+class MarginalPosterior:
     """With effects that are not exactly Normal, its values are only approximate: they guide a
     sampler, which then corrects for the difference.
     """
 
-    def __init__(self, density: Density, mode: Mode, others: Sequence[Mode] = ()) -> None:
+    def __init__(self, density: StructuredDensity, mode: Mode, others: Sequence[Mode] = ()) -> None:
         self.density, self.mode = density, mode
         self.choices = range(len(density.prior.combinations))
         self.landscape = Landscape(density, mode.inside, mode.choice)
@@ -87,7 +87,7 @@ class Exact:
 
     name = "exact"
 
-    def __init__(self, target: Target, generator: np.random.Generator) -> None:
+    def __init__(self, target: MarginalPosterior, generator: np.random.Generator) -> None:
         self.target, self.generator = target, generator
 
     def draws_needed(self, ess: float) -> tuple[int, int]:

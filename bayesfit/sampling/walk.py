@@ -8,7 +8,7 @@ survey, and some are jumps to the independence sampler's proposals.
 
 import numpy as np
 
-from bayesfit.inference.tempering import differences
+from bayesfit.optimize.tempering import differences
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.metropolis import Metropolis
 

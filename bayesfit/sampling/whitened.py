@@ -6,11 +6,11 @@ import numpy as np
 from scipy import special
 from scipy.linalg import blas
 
-from bayesfit.inference.marginal import make_objective
-from bayesfit.inference.mode import Mode
+from bayesfit.density.marginal import make_objective
+from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.charts import full_basis
-from bayesfit.sampling.target import Target, draw_choices
+from bayesfit.sampling.target import MarginalPosterior, draw_choices
 
 
 class Whitened:
@@ -21,7 +21,10 @@ class Whitened:
     """
 
     def __init__(
-        self, target: Target, mode: Mode, effects: Literal["integrated", "standardized", "centred"]
+        self,
+        target: MarginalPosterior,
+        mode: Mode,
+        effects: Literal["integrated", "standardized", "centred"],
     ) -> None:
         self.target, density = target, target.density
         self.size, self.centre = density.size, mode.inside
@@ -40,10 +43,12 @@ class Whitened:
         steps = 0.01 * (np.eye(self.size) if self.basis is None else self.basis).T
         given = target.conditionals.given
         self.normal = given(target.coefficients(self.centre, mode.choice)[1])
-        lanes = [lane for line in density.lines for p in line.predictors for lane in p.lanes]
+        effect_columns = [
+            effect for line in density.lines for p in line.predictors for effect in p.effect_columns
+        ]
         scale_of = np.full(self.effect_count, -1)
-        for lane in lanes if effects == "centred" else ():
-            scale_of[lane.index] = lane.scale
+        for effect in effect_columns if effects == "centred" else ():
+            scale_of[effect.index] = effect.scale
         self._centred = np.flatnonzero(scale_of >= 0)
         self._scales = scale_of[self._centred]
         # The effects follow the other parameters, to first order.
@@ -93,11 +98,11 @@ class Whitened:
         rest, c = objective.forward(x)
         stretch = self._stretch(c)
         z, own = self._effects(u, stretch)
-        value, pull, in_effects = self.target.density.likelihood_gradient(c, z)
+        value, cotangent, in_effects = self.target.density.likelihood_gradient(c, z)
         in_effects = in_effects - z
         through = (1 + (in_effects * z)[self._centred]) / c[self._scales]
-        pull = pull - np.bincount(self._scales, through, len(c))
-        value, gradient = objective.checked(float(value + rest + own), x, pull)
+        cotangent = cotangent - np.bincount(self._scales, through, len(c))
+        value, gradient = objective.checked(float(value + rest + own), x, cotangent)
         in_effects *= stretch
         in_parameters = self._along_basis(gradient) + in_effects @ self.drift
         return value, np.concatenate([in_parameters, self.normal.factor.whiten(in_effects)])

@@ -9,10 +9,10 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfit.inference.basins import ranks
-from bayesfit.inference.mode import Mode
-from bayesfit.inference.survey import Population
-from bayesfit.inference.tempering import resample
+from bayesfit.optimize.basins import ranks
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.survey import Population
+from bayesfit.optimize.tempering import resample
 from bayesfit.sampling.charts import full_basis
 
 _CANDIDATES = 10  # for each start, so that a region with a few percent of the mass gets a chain

@@ -5,17 +5,15 @@ import re
 from collections.abc import Mapping
 from dataclasses import asdict
 from math import isfinite, isnan
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from bayesfit import __version__
 from bayesfit.results.choices import choice_tables
 from bayesfit.results.overview import answer_rows, has_draws, is_doubtful
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
+from bayesfit.results.result import Result
+from bayesfit.version import __version__
 
 _FORMULA = re.compile(r"\s*[=+\-@]|[\t\r\n]")
 _NUMBER = re.compile(r"[+-]?(\d+\.?\d*|\.\d+)([eE][+-]?\d+)?")
@@ -48,7 +46,7 @@ def with_index(frame: pd.DataFrame) -> pd.DataFrame:
     return frame.reset_index(allow_duplicates=True)
 
 
-def fit_record(fit: "Fit") -> dict[str, Any]:
+def fit_record(fit: Result) -> dict[str, Any]:
     """What docs/command-line.md lists."""
     record: dict[str, Any] = {
         "version": __version__,
@@ -73,7 +71,7 @@ def fit_record(fit: "Fit") -> dict[str, Any]:
     return record | {"findings": [asdict(finding) for finding in fit.findings]}
 
 
-def _point(fit: "Fit", method: str) -> dict[str, Any]:
+def _point(fit: Result, method: str) -> dict[str, Any]:
     point = fit.mle if method == "mle" else fit.map
     criteria = {"aic": point.aic, "bic": point.bic} if method == "mle" else {}
     return {
@@ -84,7 +82,7 @@ def _point(fit: "Fit", method: str) -> dict[str, Any]:
     }
 
 
-def _posterior(fit: "Fit") -> dict[str, Any]:
+def _posterior(fit: Result) -> dict[str, Any]:
     names = fit.problem.rows.names
     table = fit.posterior.summary(len(names))
     table["status"] = answer_rows(fit, "posterior", names)["status"]

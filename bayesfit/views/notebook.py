@@ -3,15 +3,12 @@
 import re
 from collections.abc import Iterable
 from html import escape
-from typing import TYPE_CHECKING
 
-from bayesfit.inference.findings import ALARMS
+from bayesfit.findings import ALARMS
+from bayesfit.results.result import Result
 from bayesfit.views import summary
 from bayesfit.views.lettering import printable
 from bayesfit.views.verdicts import verdicts
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 STYLE = """
 .bayesfit .scroll { overflow-x: auto; margin: .8em 0; }
@@ -64,7 +61,7 @@ def _grid(grid: summary.Grid) -> str:
     return _table(map(as_html, header), rows) + paragraphs([grid.note])
 
 
-def comparison_html(fit: "Fit", most: int) -> str:
+def comparison_html(fit: Result, most: int) -> str:
     cells = summary.comparison(fit, most)
     header = ["", *(f"{name}<small>{form}</small>" for name, form in summary.column_titles(fit))]
     return (
@@ -75,7 +72,7 @@ def comparison_html(fit: "Fit", most: int) -> str:
     )
 
 
-def findings_html(fit: "Fit") -> str:
+def findings_html(fit: Result) -> str:
     return "".join(
         f'<p class="finding{" alarm" * (finding.code in ALARMS)}">'
         f"<b>{as_html(finding.code)}</b>: {_sentence(finding.message)}</p>"
@@ -83,7 +80,7 @@ def findings_html(fit: "Fit") -> str:
     )
 
 
-def fit_html(fit: "Fit") -> str:
+def fit_html(fit: Result) -> str:
     title = f"<p><b>{as_html(fit.model.title)}</b></p>" if fit.model.title else ""
     body = paragraphs(summary.heading(fit)) + comparison_html(fit, _MOST_ROWS) + findings_html(fit)
     return f"{OPENING}<style>{STYLE}</style>{title}{body}</div>"

@@ -1,17 +1,39 @@
-"""The plot of a prior path."""
+"""A prior path, as a table and as a plot."""
 
-from typing import TYPE_CHECKING
+from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 from matplotlib.figure import Figure
 
+from bayesfit.views.pictures import png
 from bayesfit.views.style import COLOURS, MARKERS, PALETTE, label, legend, panels, styled
-
-if TYPE_CHECKING:
-    from bayesfit.results.prior_path import PriorPath
 
 _NAMED = PALETTE[:7]  # the last is too pale for a line
 _MOST_DRAWN = 300
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class PriorPath:
+    """`table` has a row for each scale and a column for each coefficient, NaN without a MAP.
+
+    Its index is `scale` or, where the priors' scales differ, `multiple` of each one's own.
+    `written` is the model's own place on it. `mle` is NaN where the fit has none.
+    """
+
+    name: str
+    table: pd.DataFrame
+    written: float
+    mle: pd.Series
+
+    def plot(self) -> "Figure":
+        return plot_prior_path(self)
+
+    def __repr__(self) -> str:
+        return f"The MAP of {self.name}, from a narrow prior to a wide one\n{self.table!r}"
+
+    def _repr_png_(self) -> bytes:
+        return png(self.plot())
 
 
 def plot_prior_path(path: "PriorPath") -> Figure:

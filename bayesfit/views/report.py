@@ -6,13 +6,13 @@ from html import escape
 from importlib.metadata import version
 from os import PathLike
 from platform import python_version
-from typing import TYPE_CHECKING
 
-from bayesfit import __version__
+from bayesfit.analysis.explain import explain_bound
+from bayesfit.analysis.slices import Slices
 from bayesfit.errors import BayesfitError
-from bayesfit.explain import explain_bound
 from bayesfit.output import replacing
-from bayesfit.results.slices import Slices
+from bayesfit.results.result import Result
+from bayesfit.version import __version__
 from bayesfit.views import summary
 from bayesfit.views.lettering import printable, printable_lines
 from bayesfit.views.notebook import (
@@ -26,9 +26,6 @@ from bayesfit.views.notebook import (
 from bayesfit.views.pictures import png
 from bayesfit.views.plots import KINDS, plot
 from bayesfit.views.plots.subjects import chosen_line
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 _MOST_ROWS = 300
 _MOST_OF_A_KIND = 4
@@ -58,12 +55,12 @@ img { max-width: 100%; height: auto; }
 """
 
 
-def write_report(fit: "Fit", path: str | PathLike[str]) -> None:
+def write_report(fit: Result, path: str | PathLike[str]) -> None:
     with replacing(path) as draft:
         draft.write_text(_page(fit), encoding="utf-8")
 
 
-def _page(fit: "Fit") -> str:
+def _page(fit: Result) -> str:
     title = fit.model.title or "A fitted model"
     versions = [f"bayesfit {__version__}", f"Python {python_version()}"]
     versions += [f"{name} {version(name)}" for name in _LIBRARIES]
@@ -96,7 +93,7 @@ def _page(fit: "Fit") -> str:
 """
 
 
-def _mathematics(fit: "Fit") -> str:
+def _mathematics(fit: Result) -> str:
     try:
         explanation = explain_bound(fit.problem.bound)
     except BayesfitError as error:
@@ -104,7 +101,7 @@ def _mathematics(fit: "Fit") -> str:
     return explanation._repr_html_()
 
 
-def _subjects(fit: "Fit", kind: str) -> list[tuple[str, ...]]:
+def _subjects(fit: Result, kind: str) -> list[tuple[str, ...]]:
     if kind == "curve":
         slices = Slices(fit, chosen_line(fit, None))
         return [(name,) for name in slices.predictors if name not in slices.groups]
@@ -113,7 +110,7 @@ def _subjects(fit: "Fit", kind: str) -> list[tuple[str, ...]]:
     return [(line.name,) for line in lines] if by_line else [()]
 
 
-def _figures(fit: "Fit") -> Iterator[str]:
+def _figures(fit: Result) -> Iterator[str]:
     for kind in [kind for kind in KINDS if kind not in _LEFT_OUT]:
         for subjects in _subjects(fit, kind)[:_MOST_OF_A_KIND]:
             try:

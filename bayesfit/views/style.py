@@ -15,7 +15,7 @@ from matplotlib.ticker import MaxNLocator
 from matplotlib.typing import RcKeyType
 
 from bayesfit.backend.building import quiet
-from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.findings import METHOD_NAMES
 from bayesfit.views.lettering import shortened
 from bayesfit.views.pictures import png
 

@@ -3,20 +3,18 @@
 from collections.abc import Iterator
 from dataclasses import dataclass
 from math import inf, isfinite, isnan
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesfit.binding.bound import Law, Observed
 from bayesfit.errors import listing
-from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.findings import METHOD_NAMES
+from bayesfit.language.distributions import BINARY
+from bayesfit.model.bound import Law, Observed
 from bayesfit.results.choices import choice_tables
 from bayesfit.results.overview import answer_rows, has_draws, leading_rows
+from bayesfit.results.result import Result
 from bayesfit.views.lettering import from_log, number, percent, plural
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 STATUS_WORDS = {
     "boundary": "on the edge",
@@ -54,7 +52,7 @@ class Grid:
     note: str = ""
 
 
-def column_titles(fit: "Fit") -> list[tuple[str, str]]:
+def column_titles(fit: Result) -> list[tuple[str, str]]:
     return [
         (METHOD_NAMES[method], "mean ± sd" if method == "posterior" else "estimate ± se")
         for method in fit.methods
@@ -66,7 +64,7 @@ def _law_name(law: Law) -> str:
     return f"{law.name}({parts})" if parts else law.name
 
 
-def response_name(fit: "Fit", line: Observed) -> str:
+def response_name(fit: Result, line: Observed) -> str:
     """`log(y)`, or the column of labels, in place of the name that a formula made up for it."""
     assert line.value is not None
     if line.labels and len(line.value.columns) == 1:
@@ -77,19 +75,19 @@ def response_name(fit: "Fit", line: Observed) -> str:
     return text
 
 
-def _likelihood(fit: "Fit", line: Observed) -> str:
+def _likelihood(fit: Result, line: Observed) -> str:
     text = f"{response_name(fit, line)} ~ {_law_name(line.law)}, {plural(len(line.data), 'row')}"
     if line.weights is not None:
         text += f" (weighted to {line.count:,.10g})"
-    if len(line.labels) == 2 and line.law.name == "Bernoulli":
+    if len(line.labels) == 2 and line.law.distribution.support is BINARY:
         text += f"; the success is `{line.labels[1]}`, against `{line.labels[0]}`"
     return text
 
 
-def heading(fit: "Fit") -> list[str]:
+def heading(fit: Result) -> list[str]:
     observed = fit.problem.bound.observed
     more = [f"and {plural(len(observed) - 5, 'more observed line')}"] * (len(observed) > 5)
-    if latent := fit.problem.bound.scope.options.latent:
+    if latent := fit.problem.bound.options.latent:
         more.append(f"Latent, and so integrated out of the MLE and the MAP: {listing(latent)}")
     return [*(_likelihood(fit, line) for line in observed[:5]), *more]
 
@@ -119,7 +117,7 @@ def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
     return Cell(number(estimate, spread), f"± {number(error, spread)}", interval)
 
 
-def comparison(fit: "Fit", most: int) -> dict[str, list[Cell]]:
+def comparison(fit: Result, most: int) -> dict[str, list[Cell]]:
     """A cell for each method, for all the rows or, past `most`, for some of each quantity."""
     rows = fit.problem.rows
     names = leading_rows(fit, most if len(rows.names) <= most else most // 3)
@@ -134,7 +132,7 @@ def comparison(fit: "Fit", most: int) -> dict[str, list[Cell]]:
     return cells
 
 
-def omissions(fit: "Fit", shown: int) -> Iterator[str]:
+def omissions(fit: Result, shown: int) -> Iterator[str]:
     """What the table leaves out, and where to find it."""
     rows, effects = fit.problem.rows, fit.problem.effect_rows
     if shown < len(rows.names):
@@ -149,7 +147,7 @@ def omissions(fit: "Fit", shown: int) -> Iterator[str]:
         )
 
 
-def _ranges(fit: "Fit") -> Iterator[str]:
+def _ranges(fit: Result) -> Iterator[str]:
     method = next((m for m in ("map", "mle") if m in fit.answers), None)
     if method is None:
         return
@@ -165,7 +163,7 @@ def _ranges(fit: "Fit") -> Iterator[str]:
             )
 
 
-def facts(fit: "Fit") -> Iterator[str]:
+def facts(fit: Result) -> Iterator[str]:
     """The intervals' level and methods, and how well the MLE fits."""
     ways = {m: getattr(fit, m).interval_method for m in fit.methods if m != "posterior"}
     if has_draws(fit):
@@ -187,7 +185,7 @@ def facts(fit: "Fit") -> Iterator[str]:
         )
 
 
-def choice_grids(fit: "Fit") -> Iterator[Grid]:
+def choice_grids(fit: Result) -> Iterator[Grid]:
     tables = choice_tables(fit)
     alone = len(tables) == 1 and not fit.problem.density.size
     for name, whole in list(tables.items())[:_MOST_CHOICES]:

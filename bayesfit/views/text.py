@@ -2,18 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from math import isnan
-from typing import TYPE_CHECKING
 
 import pandas as pd
 from rich.cells import cell_len, chop_cells
 
 from bayesfit.errors import listing
+from bayesfit.results.result import Result
 from bayesfit.views import summary
 from bayesfit.views.lettering import number, printable, shortened
 from bayesfit.views.verdicts import verdicts
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 WIDTH = 80
 _GAP = "  "
@@ -22,7 +19,7 @@ _LEAST_NAME_WIDTH = 10
 _MOST_NAME_WIDTH = 24
 
 
-def fit_text(fit: "Fit") -> str:
+def fit_text(fit: Result) -> str:
     cells = summary.comparison(fit, _MOST_ROWS)
     titles = summary.column_titles(fit)
     blocks = [

@@ -1,16 +1,13 @@
 """Plain sentences on how far the prior moved the estimates, and on the chains."""
 
 from collections.abc import Iterator
-from typing import TYPE_CHECKING
 
 import numpy as np
 
 from bayesfit.errors import listing
 from bayesfit.results.overview import has_draws, is_doubtful, prior_shifts
+from bayesfit.results.result import Result
 from bayesfit.views.lettering import number, plural
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 _NEGLIGIBLE = 0.1  # standard errors
 _MOST_NAMED = 6
@@ -23,11 +20,11 @@ _CHECKED = {
 }
 
 
-def verdicts(fit: "Fit") -> list[str]:
+def verdicts(fit: Result) -> list[str]:
     return [text for text in (" ".join(_prior(fit)), _chains(fit)) if text]
 
 
-def _prior(fit: "Fit") -> Iterator[str]:
+def _prior(fit: Result) -> Iterator[str]:
     if not {"mle", "map"} <= set(fit.methods) or is_doubtful(fit, "mle") or is_doubtful(fit, "map"):
         return
     shifts = prior_shifts(fit)
@@ -53,7 +50,7 @@ def _prior(fit: "Fit") -> Iterator[str]:
     yield from _unmeasured(fit, set(measured.index))
 
 
-def _unmeasured(fit: "Fit", measured: set[str]) -> Iterator[str]:
+def _unmeasured(fit: Result, measured: set[str]) -> Iterator[str]:
     """The rows whose MLE has no standard error to count in."""
     rows, before, after = fit.problem.rows, fit.mle.table["estimate"], fit.map.table["estimate"]
     rest = (rows.kinds != "named") & ~before.index.isin(measured) & np.isfinite(after.to_numpy())
@@ -68,7 +65,7 @@ def _unmeasured(fit: "Fit", measured: set[str]) -> Iterator[str]:
         yield f"Only the prior gives {listing(names)} a finite estimate."
 
 
-def _chains(fit: "Fit") -> str:
+def _chains(fit: Result) -> str:
     if not has_draws(fit):
         return ""
     posterior, density = fit.posterior, fit.problem.density

@@ -19,7 +19,7 @@ import numpy as np
 from scipy import special, stats
 
 import bayesfit as bf
-from bayesfit.inference.findings import ALARMS
+from bayesfit.findings import ALARMS
 from bayesfit.sampling import sample
 from bayesfit.sampling.metropolis import Metropolis
 

@@ -4,20 +4,18 @@ import inspect
 import textwrap
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 
 from bayesfit.backend.building import quiet
 from bayesfit.errors import SpecError, listing, suggest
-from bayesfit.inference.findings import ALARMS, METHOD_NAMES, Finding
+from bayesfit.findings import ALARMS, METHOD_NAMES, Finding
+from bayesfit.results.result import Result
 from bayesfit.views.plots import chains, checks, curve, fitted, forest, parameters
 from bayesfit.views.style import COLOURS, label, styled
 from bayesfit.views.summary import STATUS_WORDS
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 _EVERY = tuple(METHOD_NAMES)
 _DRAWS = ("posterior",)
@@ -125,7 +123,7 @@ KINDS = {
 }
 
 
-def plot(fit: "Fit", kind: str, *subjects: Any, **options: Any) -> Figure:
+def plot(fit: Result, kind: str, *subjects: Any, **options: Any) -> Figure:
     if not isinstance(kind, str) or kind not in KINDS:
         hint = suggest(str(kind), KINDS, f"the kinds are {listing(KINDS, len(KINDS))}")
         raise SpecError(f"`{kind}` is not a kind of plot; {hint}")
@@ -150,7 +148,7 @@ def _brief(finding: Finding) -> str:
     return method + words + names
 
 
-def _show_findings(figure: Figure, fit: "Fit", methods: tuple[str, ...]) -> None:
+def _show_findings(figure: Figure, fit: Result, methods: tuple[str, ...]) -> None:
     findings = [f for f in fit.findings if f.method is None or f.method in methods]
     if not findings:
         return

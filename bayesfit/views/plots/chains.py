@@ -1,27 +1,24 @@
 """ArviZ's plots of the draws."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 from xarray import Dataset, DataTree
 
 from bayesfit.errors import NotComputedError
+from bayesfit.results.result import Result
 from bayesfit.sampling.judging import arviz
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
 from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, legend, panels
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 _MOST_PANELS = 12
 _MOST_PAIRED = 5
 _BY_CHAIN = {"color": ["chain"], "overlay": ["chain"]}
 
 
-def _draws(fit: "Fit", names: Sequence[str], most: int) -> tuple[list[str], DataTree]:
+def _draws(fit: Result, names: Sequence[str], most: int) -> tuple[list[str], DataTree]:
     """The rows that vary, and their draws under neutral names, since ArviZ reads into names."""
     chains = fit.posterior.chains
     if not fit.problem.density.size and not fit.problem.density.effects:
@@ -37,7 +34,7 @@ def _draws(fit: "Fit", names: Sequence[str], most: int) -> tuple[list[str], Data
     )
 
 
-def _finish(figure: Figure, fit: "Fit", names: Sequence[str], rows: list[str]) -> Figure:
+def _finish(figure: Figure, fit: Result, names: Sequence[str], rows: list[str]) -> Figure:
     for axes, row in zip(figure.axes, rows, strict=True):
         axes.set_title(label(row))
     for chain, colour in enumerate(PALETTE[: len(fit.posterior.chains.x)]):
@@ -47,7 +44,7 @@ def _finish(figure: Figure, fit: "Fit", names: Sequence[str], rows: list[str]) -
     return figure
 
 
-def trace(fit: "Fit", *names: str) -> Figure:
+def trace(fit: Result, *names: str) -> Figure:
     from arviz_plots import plot_trace
 
     rows, draws = _draws(fit, names, _MOST_PANELS)
@@ -61,7 +58,7 @@ def trace(fit: "Fit", *names: str) -> Figure:
     return _finish(figure, fit, names, rows)
 
 
-def rank(fit: "Fit", *names: str) -> Figure:
+def rank(fit: Result, *names: str) -> Figure:
     from arviz_plots import plot_rank
 
     rows, draws = _draws(fit, names, _MOST_PANELS)
@@ -78,7 +75,7 @@ def rank(fit: "Fit", *names: str) -> Figure:
     return _finish(figure, fit, names, rows)
 
 
-def pairs(fit: "Fit", *names: str) -> Figure:
+def pairs(fit: Result, *names: str) -> Figure:
     from arviz_plots import PlotMatrix, plot_pair
 
     rows, draws = _draws(fit, names, _MOST_PAIRED)
@@ -116,7 +113,7 @@ def pairs(fit: "Fit", *names: str) -> Figure:
     return figure
 
 
-def energy(fit: "Fit") -> Figure:
+def energy(fit: Result) -> Figure:
     energies = fit.posterior.chains.stats.get("energy")
     if energies is None:
         raise NotComputedError(

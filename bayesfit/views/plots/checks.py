@@ -1,23 +1,21 @@
 """The data against data simulated from the model, in the ArviZ plot that suits the response."""
 
 from dataclasses import dataclass, replace
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator
 
-from bayesfit.binding.bound import Observed
+from bayesfit.analysis.lines import class_labels, generating_law
+from bayesfit.analysis.predictive import replicate
 from bayesfit.errors import NotComputedError
-from bayesfit.results.lines import class_labels, generating_law
-from bayesfit.results.predictive import replicate
+from bayesfit.model.bound import Observed
+from bayesfit.results.result import Result
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, shown_rows
 from bayesfit.views.style import COLOURS, label, legend, panels
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 Source = Literal["prior", "posterior"]
 _MOST_CELLS = 20_000_000
@@ -66,16 +64,16 @@ class _Check:
         )
 
 
-def posterior_predictive(fit: "Fit", response: str | None = None) -> Figure:
+def posterior_predictive(fit: Result, response: str | None = None) -> Figure:
     fit.answer("posterior")
     return _checks(fit, chosen_line(fit, response), "posterior")
 
 
-def prior_predictive(fit: "Fit", response: str | None = None) -> Figure:
+def prior_predictive(fit: Result, response: str | None = None) -> Figure:
     return _checks(fit, chosen_line(fit, response), "prior")
 
 
-def _checks(fit: "Fit", line: Observed, source: Source) -> Figure:
+def _checks(fit: Result, line: Observed, source: Source) -> Figure:
     count = int(np.clip(_MOST_CELLS // line.data.size, 10, 200 if len(line.data) > 8 else 2000))
     simulated = replicate(fit, source, count)[line.name].reshape(count, len(line.data), -1)
     rows, copies = shown_rows(line, _MOST_ROWS)
@@ -117,7 +115,7 @@ def _calibrated_classes(line: Observed) -> tuple[str, ...]:
     return (line.labels[1:] or ("1",)) if line.law.name == "Bernoulli" else class_labels(line)
 
 
-def _draw(check: _Check, fit: "Fit", line: Observed, rows: np.ndarray) -> None:
+def _draw(check: _Check, fit: Result, line: Observed, rows: np.ndarray) -> None:
     law = line.law
     is_discrete = law.core.distribution.discrete
     span = np.ptp(np.append(np.quantile(check.simulated, [0.001, 0.98]), check.observed))

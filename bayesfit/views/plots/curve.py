@@ -1,18 +1,18 @@
 """The fitted mean against one predictor, over the data."""
 
 from itertools import product
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.dates import AutoDateLocator, ConciseDateFormatter
 from matplotlib.figure import Figure
 
+from bayesfit.analysis.lines import class_labels
+from bayesfit.analysis.slices import Slices
 from bayesfit.data.table import Column
 from bayesfit.errors import NotComputedError, SpecError
-from bayesfit.inference.findings import METHOD_NAMES
-from bayesfit.results.lines import class_labels
-from bayesfit.results.slices import Slices
+from bayesfit.findings import METHOD_NAMES
+from bayesfit.results.result import Result
 from bayesfit.views.lettering import percent
 from bayesfit.views.plots.subjects import (
     chosen_line,
@@ -24,9 +24,6 @@ from bayesfit.views.plots.subjects import (
 )
 from bayesfit.views.style import COLOURS, DASHES, MARKERS, dots, label, legend, mark_name, panels
 
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
-
 _MOST_PANELS = 12
 _MOST_LEVELS = 30
 _MOST_DOTS = 4000
@@ -34,7 +31,7 @@ _BINS = 12
 
 
 def curve(
-    fit: "Fit", predictor: str | None = None, *, by: str | None = None, response: str | None = None
+    fit: Result, predictor: str | None = None, *, by: str | None = None, response: str | None = None
 ) -> Figure:
     slices, methods = Slices(fit, chosen_line(fit, response)), usable_methods(fit)
     if not slices.predictors or not methods:

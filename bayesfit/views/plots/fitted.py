@@ -1,18 +1,17 @@
 """Residuals, and the densities of classes."""
 
-from typing import TYPE_CHECKING
-
 import numpy as np
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from scipy import special
 
+from bayesfit.analysis.curves import smoothed
+from bayesfit.analysis.predictive import fitted, quantile_residuals, repeats
+from bayesfit.analysis.slices import Slices
+from bayesfit.analysis.uncertainty import typical_draws
 from bayesfit.errors import NotComputedError
-from bayesfit.inference.findings import METHOD_NAMES
-from bayesfit.results.curves import smoothed
-from bayesfit.results.predictive import fitted, quantile_residuals, repeats
-from bayesfit.results.slices import Slices
-from bayesfit.results.uncertainty import typical_draws
+from bayesfit.findings import METHOD_NAMES
+from bayesfit.results.result import Result
 from bayesfit.views.plots.subjects import (
     chosen_line,
     chosen_method,
@@ -22,15 +21,12 @@ from bayesfit.views.plots.subjects import (
 )
 from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, legend, panels
 
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
-
 _MOST_DOTS = 4000
 _MOST_ROWS = 200_000
 _BINS = 10
 
 
-def residuals(fit: "Fit", response: str | None = None, *, method: str | None = None) -> Figure:
+def residuals(fit: Result, response: str | None = None, *, method: str | None = None) -> Figure:
     line, method = chosen_line(fit, response), chosen_method(fit, method)
     rows = shown_rows(line, len(line.data) if line.weights is None else _MOST_ROWS)[0]
     means = fitted(fit, method)[line.name][rows].ravel()
@@ -72,7 +68,11 @@ def _normal_plot(axes: Axes, ordered: np.ndarray) -> None:
 
 
 def classes(
-    fit: "Fit", column: str | None = None, *, method: str | None = None, response: str | None = None
+    fit: Result,
+    column: str | None = None,
+    *,
+    method: str | None = None,
+    response: str | None = None,
 ) -> Figure:
     line, method = chosen_line(fit, response), chosen_method(fit, method)
     predictors = Slices(fit, line).predictors

@@ -1,7 +1,7 @@
 """Many estimates with their intervals, on one axis."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,15 +9,13 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 
 from bayesfit.errors import NotComputedError
-from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.findings import METHOD_NAMES
 from bayesfit.results.overview import answer_rows
+from bayesfit.results.result import Result
 from bayesfit.views.lettering import percent
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted, pick, usable_methods
 from bayesfit.views.style import COLOURS, MARKERS, label, legend, mark_name, panels
 from bayesfit.views.summary import STATUS_WORDS
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 _MOST_ROWS = 240
 _IN_A_COLUMN = 60
@@ -25,7 +23,7 @@ _MOST_NAMED_GROUPS = 40
 _MOST_GROUPS = 400
 
 
-def forest(fit: "Fit", *names: str) -> Figure:
+def forest(fit: Result, *names: str) -> Figure:
     rows = chosen_rows(fit, names, _MOST_ROWS)
     answers = {method: answer_rows(fit, method, rows) for method in fit.methods}
     parts = np.array_split(np.arange(len(rows)), -(-len(rows) // _IN_A_COLUMN))
@@ -89,7 +87,7 @@ def _limits(table: pd.DataFrame) -> tuple[float, float]:
     return values.min() - margin, values.max() + margin
 
 
-def effects(fit: "Fit", *names: str) -> Figure:
+def effects(fit: Result, *names: str) -> Figure:
     known = {quantity.name: quantity for quantity in fit.problem.effect_rows.quantities}
     methods = usable_methods(fit)
     if not known or not methods:

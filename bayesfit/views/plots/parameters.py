@@ -1,6 +1,6 @@
 """Plots with a panel for each parameter."""
 
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -9,12 +9,13 @@ from matplotlib.figure import Figure
 from matplotlib.ticker import NullFormatter, StrMethodFormatter
 from scipy import special
 
+from bayesfit.analysis.curves import Curves, signed_roots
+from bayesfit.analysis.growth import growth
 from bayesfit.errors import NotComputedError
-from bayesfit.inference.findings import METHOD_NAMES
+from bayesfit.findings import METHOD_NAMES
 from bayesfit.results.choices import choice_tables
-from bayesfit.results.curves import Curves, signed_roots
-from bayesfit.results.growth import growth
 from bayesfit.results.overview import answer_rows, has_draws
+from bayesfit.results.result import Result
 from bayesfit.views.lettering import percent
 from bayesfit.views.plots.forest import forest
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
@@ -30,14 +31,11 @@ from bayesfit.views.style import (
 )
 from bayesfit.views.summary import STATUS_WORDS
 
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
-
 _MOST_PANELS = 12
 _MOST_BARS = 30
 
 
-def compare(fit: "Fit", *names: str) -> Figure:
+def compare(fit: Result, *names: str) -> Figure:
     rows = chosen_rows(fit, names, _MOST_PANELS + 1)
     if len(rows) > _MOST_PANELS or not set(rows) <= set(fit.problem.rows.names):
         return forest(fit, *names)
@@ -162,7 +160,7 @@ def _bars(axes: Axes, table: pd.DataFrame, answers: dict[str, pd.Series]) -> Non
     axes.set(ylabel="probability", ylim=(-0.06 * top * (len(answers) + 1), 1.04 * top))
 
 
-def profile(fit: "Fit", *names: str) -> Figure:
+def profile(fit: Result, *names: str) -> Figure:
     fit.answer("mle")
     kinds = dict(zip(fit.problem.rows.names, fit.problem.rows.kinds, strict=True))
     rows = [row for row in chosen_rows(fit, names, _MOST_PANELS, False) if kinds[row] != "choice"]
@@ -190,7 +188,7 @@ def profile(fit: "Fit", *names: str) -> Figure:
     return figure
 
 
-def convergence(fit: "Fit", *names: str) -> Figure:
+def convergence(fit: Result, *names: str) -> Figure:
     rows = chosen_rows(fit, names, 6, effects=False)
     table = growth(fit, rows)
     absent = ~table["status"].isin(["ok", "boundary"])

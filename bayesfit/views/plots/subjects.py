@@ -1,20 +1,17 @@
 """Which rows, line or answer a plot is about."""
 
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 from matplotlib.figure import Figure
 
-from bayesfit.binding.bound import Observed
-from bayesfit.binding.values import Known
+from bayesfit.analysis.lines import choose_line
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
-from bayesfit.results.lines import choose_line
+from bayesfit.model.bound import Observed
+from bayesfit.model.values import Known
 from bayesfit.results.overview import has_draws, leading_rows
+from bayesfit.results.result import Result
 from bayesfit.views.summary import response_name
-
-if TYPE_CHECKING:
-    from bayesfit.results.fit import Fit
 
 
 def pick[T](name: str, known: dict[str, T], noun: str) -> T:
@@ -24,7 +21,7 @@ def pick[T](name: str, known: dict[str, T], noun: str) -> T:
     return known[name]
 
 
-def chosen_rows(fit: "Fit", names: Sequence[str], most: int, effects: bool = True) -> list[str]:
+def chosen_rows(fit: Result, names: Sequence[str], most: int, effects: bool = True) -> list[str]:
     """The rows that `names` stand for, a vector for all of its own; with no names, the leading."""
     if not names:
         return leading_rows(fit, most)
@@ -34,19 +31,19 @@ def chosen_rows(fit: "Fit", names: Sequence[str], most: int, effects: bool = Tru
     return list(found)[:most]
 
 
-def note_omitted(figure: Figure, fit: "Fit", names: Sequence[str], shown: int) -> None:
+def note_omitted(figure: Figure, fit: Result, names: Sequence[str], shown: int) -> None:
     total = len(fit.problem.rows.names)
     total = len(chosen_rows(fit, names, len(fit.problem.all_rows.names))) if names else total
     if shown < total:
         figure.supylabel(f"{shown} of {total:,} rows; name others to see them", fontsize=9)
 
 
-def chosen_line(fit: "Fit", response: str | None) -> Observed:
+def chosen_line(fit: Result, response: str | None) -> Observed:
     bound = fit.problem.bound
     return bound.observed[0] if response is None else choose_line(bound, response)
 
 
-def part_names(fit: "Fit", line: Observed) -> list[str]:
+def part_names(fit: Result, line: Observed) -> list[str]:
     """One name for each number in a row of the response."""
     assert line.value is not None
     name, width, columns = response_name(fit, line), line.data[0].size, line.value.columns
@@ -57,12 +54,12 @@ def part_names(fit: "Fit", line: Observed) -> list[str]:
 
 def cut_short(line: Observed) -> np.ndarray:
     """Which rows are censored from above."""
-    upper = line.law.arguments.get("upper") if line.law.name == "Censored" else None
+    upper = line.law.arguments.get("upper") if line.law.distribution.censors else None
     at = upper.array if isinstance(upper, Known) else np.nan
     return (line.data == at).reshape(len(line.data), -1).any(axis=1)
 
 
-def usable_methods(fit: "Fit") -> list[str]:
+def usable_methods(fit: Result) -> list[str]:
     """Those that have a point, or draws, to predict from."""
     return [
         method
@@ -71,7 +68,7 @@ def usable_methods(fit: "Fit") -> list[str]:
     ]
 
 
-def chosen_method(fit: "Fit", method: str | None) -> str:
+def chosen_method(fit: Result, method: str | None) -> str:
     """The one asked for; otherwise the first that nothing is wrong with."""
     if method is not None:
         fit.answer(method)

@@ -1,0 +1,1 @@
+"""What is computed from a fit or a model: predictions, simulations, comparisons and checks."""

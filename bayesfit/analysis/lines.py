@@ -1,0 +1,92 @@
+"""An observed line as the analyses need it: without its censoring, or a few rows at a time."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+from scipy import sparse
+
+from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.new_data import binder_of
+from bayesfit.errors import SpecError, listing, suggest
+from bayesfit.language.distributions import CATEGORY
+from bayesfit.language.syntax import Call, Statement
+from bayesfit.model.bound import Bound, Law, Observed
+from bayesfit.model.cutting import with_rows
+from bayesfit.model.laws import support
+from bayesfit.model.values import Known, walk
+
+_CELLS_AT_A_TIME = 3_000_000
+
+
+def choose_line(bound: Bound, response: str | None) -> Observed:
+    names = [line.name for line in bound.observed]
+    if response is None and len(names) > 1:
+        raise SpecError(f"this model observes {listing(names)}; choose one with response=")
+    for line in bound.observed:
+        assert line.value is not None
+        if response in (None, line.name) or (response not in names and _reads(line, response)):
+            return line
+    hint = suggest(str(response), names, f"it observes {listing(names)}")
+    raise SpecError(f"response: the model does not observe `{response}`; {hint}")
+
+
+def _reads(line: Observed, column: str | None) -> bool:
+    return line.value is not None and line.value.columns == (column,)
+
+
+def statement_of(bound: Bound, line: Observed) -> Statement:
+    return next(statement for statement in binder_of(bound).lines if statement.name == line.name)
+
+
+def uncensored(law: Law) -> Law:
+    return uncensored(law.parts[0]) if law.name == "Censored" else law
+
+
+def generating_law(bound: Bound, line: Observed) -> Law:
+    """The law of a repeat of the data. The model does not say when a row would have been
+    censored by `event=`, so none is.
+    """
+    call = statement_of(bound, line).right
+    assert isinstance(call, Call)
+    if "event" not in (written := written_arguments(call)):
+        return line.law
+    del written["event"]
+    return bind_law(bound.scope, replace(call, arguments=(), keywords=tuple(written.items())))
+
+
+def class_labels(line: Observed) -> tuple[str, ...]:
+    """The classes of a categorical or ordinal line; none for any other."""
+    law = line.law.core
+    if law.distribution.support is not CATEGORY:
+        return ()
+    last = support(law)[1]
+    assert isinstance(last, Known)
+    return (*line.labels, *map(str, range(len(line.labels), int(last.array) + 1)))
+
+
+def kept_rows(bound: Bound, line: Observed) -> np.ndarray:
+    """The positions of the line's rows in the data as it was given."""
+    assert line.value is not None
+    kept = (bound.rows.kept.get(name) for name in line.value.columns)
+    fitting = (rows for rows in kept if rows is not None and len(rows) == len(line.data))
+    return next(fitting, np.arange(len(line.data)))
+
+
+def rows_at_a_time(line: Observed, draws: int) -> int:
+    """So many that no array outgrows a fixed size."""
+    length = len(line.data)
+    cells = [draws * max(line.data[0].size, len(class_labels(line)))]
+    for value in walk(line.law.values):
+        if isinstance(value, Known) and sparse.issparse(value.array):
+            cells.append(draws * value.array.nnz // length)
+        elif value.rows:
+            cells.append(value.size // length * (draws if value.unknowns else 1))
+    return max(_CELLS_AT_A_TIME // max(cells), 1)
+
+
+def in_chunks(line: Observed, draws: int) -> Iterator[tuple[slice, Observed]]:
+    length, step = len(line.data), rows_at_a_time(line, draws)
+    for start in range(0, length, step):
+        rows = slice(start, min(start + step, length))
+        yield rows, (line if step >= length else with_rows(line, rows))

@@ -1,0 +1,121 @@
+"""What the checks of a fit draw: repeats of the data, prior draws, fitted values and residuals."""
+
+from dataclasses import replace
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+from scipy import special
+
+from bayesfit.analysis import lines
+from bayesfit.analysis.uncertainty import posterior_draws, typical_draws
+from bayesfit.model.bound import Law, Observed
+from bayesfit.model.cutting import batch_of
+from bayesfit.model.evaluate import Draws, Evaluator
+from bayesfit.model.outcomes import Outcomes
+from bayesfit.model.prior_draws import prior_draws, reported
+from bayesfit.results.result import Result
+
+_RANKED_AMONG = 200
+
+
+def _posterior_count(fit: Result) -> int:
+    """Fewer draws for more rows, of which each then tells less."""
+    rows = sum(line.data.size for line in fit.problem.bound.observed)
+    return int(np.clip(10_000_000 // rows, 20, 500))
+
+
+def repeats(line: Observed, draws: Draws, count: int, generator: np.random.Generator) -> np.ndarray:
+    found = np.empty((count, *line.data.shape))
+    for rows, part in lines.in_chunks(line, count):
+        found[:, rows] = Outcomes(part.law, batch_of(part)).random(draws, count, generator)
+    return found
+
+
+def replicate(
+    fit: Result, source: Literal["prior", "posterior"], count: int
+) -> dict[str, np.ndarray]:
+    """`count` repeats of each line's data, for the same groups. Times that `event=` censors are
+    uncensored. A repeat is NaN where a prior is flat, or where its arguments overflow.
+    """
+    bound, generator = fit.problem.bound, np.random.default_rng(fit.seed)
+    with np.errstate(all="ignore"):
+        if source == "prior":
+            draws: Draws = prior_draws(bound.parameters, count, generator)
+        else:
+            draws = posterior_draws(fit.posterior, count)
+        whole = [replace(line, law=lines.generating_law(bound, line)) for line in bound.observed]
+        return {line.name: repeats(line, draws, count, generator) for line in whole}
+
+
+def prior_rows(fit: Result, count: int) -> pd.DataFrame:
+    """Draws from the prior, with a column for each row of the tables; NaN where it is flat."""
+    bound = fit.problem.bound
+    draws = prior_draws(bound.parameters, count, np.random.default_rng(fit.seed))
+    return pd.DataFrame(reported(bound, draws, count))
+
+
+def fitted(fit: Result, method: str) -> dict[str, np.ndarray]:
+    """Each training row's mean without censoring; for classes, the mean of the class's number."""
+    found = {}
+    with np.errstate(all="ignore"):
+        draws, count = typical_draws(fit.answer(method), _posterior_count(fit))
+        for line in fit.problem.bound.observed:
+            classes = len(lines.class_labels(line))
+            found[line.name] = np.empty(line.data.shape)
+            for rows, part in lines.in_chunks(line, count):
+                outcomes = Outcomes(lines.uncensored(part.law), batch_of(part))
+                if classes:
+                    means = outcomes.shares(draws, count, classes) @ np.arange(classes)
+                else:
+                    means = outcomes.mean(draws, count)
+                found[line.name][rows] = means.mean(axis=0)
+    return found
+
+
+def quantile_residuals(fit: Result, method: str) -> dict[str, np.ndarray]:
+    """Dunn and Smyth's residuals, standard Normal if the model is right. A count or a censored
+    value takes a random place among the probabilities that it covers.
+    """
+    found, generator = {}, np.random.default_rng(fit.seed)
+    with np.errstate(all="ignore"):
+        draws, count = typical_draws(fit.answer(method), _posterior_count(fit))
+        for line in fit.problem.bound.observed:
+            found[line.name] = np.empty(line.data.shape)
+            for rows, part in lines.in_chunks(line, count):
+                below, upto = _covered(part, draws, count, generator)
+                places = below + generator.random(below.shape) * (upto - below)
+                found[line.name][rows] = special.ndtri(np.clip(places, 1e-16, 1 - 1e-16))
+    return found
+
+
+def _covered(
+    line: Observed, draws: Draws, count: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The probability of an outcome below each value, and of one up to it."""
+    data = line.data
+    outcomes = Outcomes(lines.uncensored(line.law), batch_of(line))
+    if outcomes.has_cdf:
+        upto = outcomes.cdf(draws, count, data).mean(axis=0)
+        before = data - 1 if outcomes.discrete else np.nextafter(data, -np.inf)
+        below = np.nan_to_num(outcomes.cdf(draws, count, before).mean(axis=0))
+    else:
+        below, upto = np.zeros(data.shape), np.ones(data.shape)
+        rounds = -(-_RANKED_AMONG // count)
+        for _ in range(rounds):
+            drawn = outcomes.random(draws, count, generator)
+            below += (drawn < data).sum(axis=0)
+            upto += (drawn <= data).sum(axis=0)
+        below, upto = below / (rounds * count + 1), upto / (rounds * count + 1)
+    left, right = censored_rows(line.law, data, draws, count)
+    return np.where(left, 0.0, below), np.where(right, 1.0, upto)
+
+
+def censored_rows(law: Law, data: np.ndarray, draws: Draws, count: int) -> list[np.ndarray]:
+    """Which values are censored from below, and which from above."""
+    found = []
+    for name in ("lower", "upper"):
+        edge = law.arguments.get(name) if law.name == "Censored" else None
+        at = np.nan if edge is None else Evaluator([edge])(draws, count)[0][0]
+        found.append(data == at)
+    return found

@@ -1,6 +1,0 @@
-"""A model's MLE and MAP, restated as the losses and penalties of machine learning."""
-
-from bayesfit.explain.derive import explain, explain_bound
-from bayesfit.explain.explanation import Explanation
-
-__all__ = ["Explanation", "explain", "explain_bound"]

@@ -1,1 +1,0 @@
-"""Modes, curvature, intervals, sampling and findings. Knows nothing of syntax."""

@@ -1,0 +1,1 @@
+"""Standard errors, profiles and their cutoffs."""

@@ -1,0 +1,284 @@
+"""Profiles: the objective along one row, with everything else at its best."""
+
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from itertools import permutations
+
+import numpy as np
+from scipy.linalg import null_space
+
+from bayesfit.density.estimands import Estimands
+from bayesfit.density.objective import Objective
+from bayesfit.intervals.extremes import Region
+from bayesfit.intervals.interior import interior_peak, is_singular
+from bayesfit.intervals.row_estimates import RowEstimates, limit_of
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.newton import bfgs, newton
+
+_OPEN_LOG_MOVE = 25.0
+_MOST_AXES = 30
+_CLOSE = 0.03  # in the root; on a smooth profile, a last Newton step leaves a hundredth of that
+_BLENDS = 8  # starts between the axes, along each of which a product of zeros stays 0
+# A share of the way out, within which the best of the other parameters changes little.
+_NEARBY = 0.3
+
+
+@dataclass
+class _Walk:
+    """Points `centre + basis @ (t * ahead + v)`, with `v` at right angles to `ahead`."""
+
+    objective: Objective
+    top: float
+    centre: np.ndarray
+    basis: np.ndarray
+    ahead: np.ndarray
+    movable: np.ndarray
+    own: np.ndarray  # the logarithms that the row depends on
+    saturated: bool  # near an infinite estimate the curvature changes too fast for BFGS
+    afresh: bool  # a variance that has reached 0 would never leave it
+    nuisance: np.ndarray = field(init=False)
+
+    def __post_init__(self) -> None:
+        self.inverse, self.nuisance, self.reached = self._across(), np.zeros_like(self.ahead), 0.0
+        self.x = self.centre
+
+    def _across(self) -> np.ndarray:
+        """The projection onto the moves that `v` may make."""
+        along = self.ahead * self.movable
+        projection = np.outer(along, along / -(along @ along or 1.0))
+        projection[np.diag_indices(len(along))] += self.movable
+        return projection
+
+    def _gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
+        value, slope = self.objective.gradient(self.centre + self.basis @ u)
+        return value, slope @ self.basis
+
+    def _by_newton(self, u: np.ndarray) -> np.ndarray:
+        inverse = np.linalg.pinv(self.basis)
+        pinned = np.column_stack([self.ahead @ inverse, null_space(self.basis.T)])
+        top = newton(self.objective, self.centre + self.basis @ u, pinned, [], 1e-7, steps=40)
+        return inverse @ (top.x - self.centre)
+
+    def visit(self, t: float, tolerance: float = 2e-5) -> tuple[float, float]:
+        """The root of twice the fall from the top, and its slope in `t`."""
+        growth = min(t / self.reached, 2.0) if self.reached else 0.0
+        if self.afresh:
+            tolerance = 3e-4
+            if abs(growth - 1) > _NEARBY:
+                growth, self.inverse = 0.0, self._across()
+        for guess in (growth, 0.0):
+            start = t * self.ahead + guess * self.nuisance
+            if self.saturated:
+                u = self._by_newton(start)
+                value, gradient = self._gradient(u)
+            else:
+                u, value, gradient = bfgs(self._gradient, start, self.inverse, tolerance)
+            if np.isfinite(value):
+                self.nuisance, self.reached = u - t * self.ahead, t
+                self.x = self.centre + self.basis @ u
+                root = np.sqrt(max(2 * (self.top - value), 0.0))
+                return root, -(gradient @ self.ahead) / max(root, 1e-9)
+        return np.inf, np.nan
+
+    def nuisance_gain(self) -> float:
+        """The log determinant of the other parameters' information here, which is 0 at the top.
+
+        Half of it turns the profile into the likelihood conditional on their sufficient statistics,
+        in an exponential family (Barndorff-Nielsen and Cox 1979; Pierce and Peters 1992).
+        """
+        others = self.basis @ null_space(self.ahead[None])
+        return float(np.linalg.slogdet(self.objective.hessian_along(self.x)(others)[0])[1])
+
+    def has_left(self) -> bool:
+        return bool(
+            np.abs(self.basis @ (self.reached * self.ahead))[self.own].max(initial=0)
+            > _OPEN_LOG_MOVE
+            or self.reached > 1e7
+        )
+
+    def find(self, wanted: float, t: float) -> np.ndarray | None:
+        """The point at which the root is `wanted`; None if it never falls that far."""
+        low, high, inside = 0.0, np.inf, self.centre
+        longest = 4 / max(
+            np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300
+        )
+        t, close = min(t, longest), 1e-3 if self.objective.density.traits.nonsmooth else _CLOSE
+        for _ in range(80):
+            root, slope = self.visit(t)
+            step = (wanted - root) / slope if slope > 1e-12 else np.nan
+            if abs(wanted - root) < close and abs(step) < 0.02 * t:
+                return self.x + self.basis @ (step * self.ahead)
+            low, high, inside = (t, high, self.x) if root < wanted else (low, t, inside)
+            if root < wanted and self.has_left():
+                return None
+            if high - low < 1e-8 * (1 + low):
+                # A jump is real at a wall; in a saturated model it is the inner search failing.
+                return inside * np.nan if self.saturated else inside
+            farthest = min(high, 4 * t, t + longest)
+            t = (
+                t + step
+                if low < t + step < farthest
+                else farthest
+                if high == np.inf
+                else (low + high) / 2
+            )
+        return inside
+
+
+class Profiler:
+    def __init__(
+        self, objective: Objective, rows: Estimands, mode: Mode, at_mode: RowEstimates
+    ) -> None:
+        self.singular = mode.runaway is None and is_singular(objective, mode)
+        if self.singular:
+            mode = replace(interior_peak(objective, mode), value=mode.value)
+        self.objective, self.rows, self.mode, self.at_mode = objective, rows, mode, at_mode
+        assert mode.basis is not None
+        size = len(mode.x)
+        edges = np.eye(size)[:, np.flatnonzero(mode.edge)] if mode.edge is not None else None
+        level = mode.flat if mode.runaway is not None or mode.edge is not None else None
+        free = np.hstack([part for part in (mode.basis, edges, level) if part is not None])
+        self.basis = free if mode.rough is None else np.hstack([free, mode.rough])
+        self.movable = np.arange(self.basis.shape[1]) < (
+            free.shape[1] if objective.density.traits.nonsmooth else np.inf
+        )
+        self.outward = np.zeros(self.basis.shape[1])
+        if mode.edge is not None:
+            signs = mode.edge[mode.edge != 0]
+            self.outward[mode.basis.shape[1] :][: len(signs)] = signs
+        same = self.basis.shape == mode.basis.shape and not self.singular
+        self.slopes = at_mode.slopes if same else rows.slopes(mode.inside, self.basis, mode.choice)
+
+    @cached_property
+    def _is_on_a_slanted_wall(self) -> bool:
+        """Whether backing one coordinate off its wall frees another. A profile would then have to
+        slide along the wall, which the walk cannot do.
+        """
+        mode = self.mode
+        if len(mode.walls) < 2 or mode.rough is None:
+            return False
+        steps = mode.rough[:, mode.rough[list(mode.walls)].any(axis=0)].T
+        inward = (
+            steps
+            * np.where(np.isfinite(self.objective.values(mode.x + 0.01 * steps)), 1, -1)[:, None]
+        )
+        pairs = [0.01 * a - 1e-5 * b for a, b in permutations(inward, 2)]
+        return bool(np.isfinite(self.objective.values(mode.x + np.array(pairs))).any())
+
+    def _value(self, row: int, x: np.ndarray) -> np.ndarray:
+        return self.rows(x, self.mode.choice)[..., row]
+
+    def _walk(self, row: int, side: int) -> _Walk | None:
+        # A step outward along an edge costs nothing, and would let the walk stand still.
+        slope = np.where(side * self.slopes[row] * self.outward > 0, 0.0, self.slopes[row])
+        length = np.linalg.norm(slope)
+        if not 0 < length < np.inf:
+            return None
+        mode = self.mode
+        return _Walk(
+            self.objective,
+            mode.value,
+            mode.inside,
+            self.basis,
+            side * slope / length,
+            self.movable,
+            self.rows.coordinates_of(row) & self.objective.bounded,
+            mode.runaway is not None,
+            self.singular,
+        )
+
+    def ends(self, row: int, roots: np.ndarray, adjusted: bool = False) -> tuple[float, float]:
+        """The row's least and greatest values where twice the fall is at most that end's root,
+        squared. If `adjusted`, the roots also allow for the other parameters being estimated.
+        """
+        estimate = float(self.at_mode.estimates[row])
+        walked = [
+            self._walked(row, s, root, adjusted) for s, root in zip((-1, 1), roots, strict=True)
+        ]
+        (lower, upper), points, used = zip(*walked, strict=True)
+        if not self.rows.is_coordinate[row] and not self._is_on_a_slanted_wall:
+            seen = [point for point in points if np.isfinite(point).all()]
+            lower = np.fmin(lower, self._extreme(row, -1, used[0], seen))
+            upper = np.fmax(upper, self._extreme(row, 1, used[1], seen))
+        if self.at_mode.errors[row] > 0:  # it can move, so an end that has not was never found
+            return (lower if lower < estimate else np.nan), (upper if upper > estimate else np.nan)
+        return float(np.minimum(lower, estimate)), float(np.maximum(upper, estimate))
+
+    def _walked(
+        self, row: int, side: int, root: float, adjusted: bool
+    ) -> tuple[float, np.ndarray, float]:
+        """Where a walk along the row's slope leaves the region: the value, point and root."""
+        estimate, inside = float(self.at_mode.estimates[row]), self.mode.inside
+        if self.at_mode.heading[row] == side:
+            return estimate, inside, root
+        if self._is_on_a_slanted_wall:
+            return np.nan, inside, root
+        if (walk := self._walk(row, side)) is None:
+            return estimate, inside, root
+        point = walk.find(root, root)
+        if adjusted and point is not None and (gain := walk.nuisance_gain()) > 0:
+            root, before = np.sqrt(root**2 + gain), root
+            point = walk.find(root, walk.reached * root / before)
+        if point is not None:
+            return float(self._value(row, point)), point, root
+        last = float(self._value(row, walk.x))
+        limit = float(limit_of(lambda steps: self._value(row, walk.x + steps * (walk.x - inside))))
+        return (limit if side * (limit - last) > 0 else last), walk.x, root
+
+    def _extreme(self, row: int, side: int, root: float, seen: list[np.ndarray]) -> float:
+        """For a row that is no function of one linear combination, and so turns as it goes."""
+        mode, basis = self.mode, self.basis
+
+        def room(u: np.ndarray) -> tuple[float, np.ndarray]:
+            value, gradient = self.objective.gradient(mode.inside + basis @ u)
+            return root**2 - 2 * (mode.value - value), 2 * gradient @ basis
+
+        def slope(u: np.ndarray) -> np.ndarray:
+            return self.rows.slopes(mode.inside + basis @ u, basis, mode.choice)[row]
+
+        region = Region(
+            room,
+            lambda u: self._value(row, mode.inside + u @ basis.T),
+            slope,
+            float(np.linalg.norm(self.slopes[row])) or 1.0,
+        )
+        centre = np.zeros(basis.shape[1])
+        walked = np.linalg.lstsq(
+            basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None]
+        )[0].T
+        # Where each of the row's parameters would have its own end, on a quadratic objective.
+        axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
+        axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
+        blends = np.random.default_rng(0).standard_normal((_BLENDS, len(axes))) @ axes
+        blends *= root / np.maximum(np.linalg.norm(blends, axis=1, keepdims=True), 1e-300)
+        tried = np.vstack([walked, axes, -axes, blends])
+        found = centre
+        if self.at_mode.heading[row] != side:
+            best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]
+            found = region.farthest(best, side)
+        inside = np.array([centre, found] if region.holds(found) else [centre])
+        # A search that ended beside a pole has it just ahead.
+        if region.has_pole(centre, np.vstack([tried, 1.5 * inside]), side):
+            return side * np.inf
+        return float(side * np.max(side * region.values(inside)))
+
+    def curve(self, row: int, root: float, count: int) -> tuple[np.ndarray, np.ndarray]:
+        """The row's values and the objective, out to about `root` on each side."""
+        found = [(float(self.at_mode.estimates[row]), self.mode.value)]
+        for side in (-1, 1):
+            if (walk := self._walk(row, side)) is None:
+                continue
+            outward = self.at_mode.heading[row] == side
+            end = None if outward else walk.find(root, root)
+            far = (
+                5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
+            )
+            walk = self._walk(row, side)
+            assert walk is not None
+            for t in np.linspace(0, far, count // 2 + 1)[1:]:
+                if np.isfinite(fall := walk.visit(t, 1e-4)[0]):
+                    found.append((float(self._value(row, walk.x)), self.mode.value - fall**2 / 2))
+        values, heights = (
+            np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T
+        )
+        return values, heights

@@ -1,0 +1,123 @@
+"""What a mode says about each reported row: a value with an error, a limit, or nothing."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+from bayesfit.density.estimands import Estimands
+from bayesfit.density.marginal import make_objective
+from bayesfit.optimize.first_order import row_headings
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.separation import examine
+
+_FAR = 1e5  # steps; that far out, even a slow approach to a limit has ended
+_SHARE_OF_A_RIDGE = 0.01  # of the largest move along it, in standard errors; rounding gives less
+
+
+@dataclass(frozen=True, eq=False)
+class RowEstimates:
+    """One entry for each row.
+
+    `heading` is the sign of a row's approach to its limit, and 0 for the rest. Rows that are
+    `unidentified` or `moot` have no value; a moot one lost its meaning when another reached a
+    limit. `rough` rows have a value, but no curvature.
+    """
+
+    estimates: np.ndarray
+    errors: np.ndarray
+    slopes: np.ndarray
+    heading: np.ndarray
+    unidentified: np.ndarray
+    moot: np.ndarray
+    rough: np.ndarray
+
+    @property
+    def ordinary(self) -> np.ndarray:
+        return np.isfinite(self.errors)
+
+
+def limit_of(path: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
+    """Where each column is going, as `path` is given more and more steps."""
+    near, far = (path(steps * np.array([[1.0], [2.0], [3.0]])) for steps in (1, _FAR))
+    start = path(np.zeros((1, 1)))[0]
+    near = np.where(np.isnan(near), start, near)
+    values = np.where(np.isnan(far).any(axis=0), near, far)  # a ratio of two overflows is NaN
+    first, second = np.abs(np.diff(values, axis=0))
+    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + 1e-9 * np.abs(values[2]))
+    vanishes = np.abs(values[2]) < 1e-9 * np.abs(start)
+    return np.where(
+        diverges, np.copysign(np.inf, values[2] - start), np.where(vanishes, 0.0, values[2])
+    )
+
+
+def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
+    x, choice = mode.x, mode.choice
+    estimates = rows(x, choice)
+    none = np.zeros(len(estimates), dtype=bool)
+    heading, unidentified, moot = np.zeros(len(estimates)), none, none
+    if mode.basis is None:
+        heading = row_headings(rows, mode, mode.runaway)
+        unidentified = (row_headings(rows, mode, mode.flat) != 0) & (heading == 0)
+        shown = np.where(unidentified, np.nan, estimates)
+        shown = np.where(heading != 0, np.copysign(np.inf, heading), shown)
+        slopes = np.zeros((len(none), 0))
+        return RowEstimates(shown, estimates * np.nan, slopes, heading, unidentified, none, none)
+    slopes = rows.slopes(x, mode.basis, choice)
+    errors = np.linalg.norm(slopes, axis=1)
+    noise = 1e-4 * errors + 1e-11 * np.abs(estimates)
+
+    def depends(directions: np.ndarray | None, at: np.ndarray = x) -> np.ndarray:
+        if directions is None:
+            return none
+        return np.abs(rows.slopes(at, directions, choice)).max(axis=1, initial=0) > noise / 10
+
+    if mode.edge is not None:
+        limits = rows(x + 2000 * mode.edge, choice)
+        limits = np.where(np.isnan(limits), estimates, limits)
+        change = limits - rows(np.where(mode.edge != 0, mode.inside, x), choice)
+        heading = np.where(np.abs(change) > 1e4 * errors, np.sign(change), 0.0)
+        heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
+        estimates = limits
+    loose = depends(mode.flat) & (heading == 0)
+    if mode.flat is not None and mode.edge is None and mode.runaway is None:
+        # Beside errors that are themselves vast, a step along the ridge can look like no move.
+        moves = np.nan_to_num(np.abs(rows.slopes(x, mode.flat, choice)).max(axis=1) / noise)
+        loose |= moves > _SHARE_OF_A_RIDGE * moves.max(initial=0)
+    if mode.runaway is not None:
+        path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
+        approach = path[1] - rows(x - mode.runaway, choice)
+        moving = (np.abs(approach) > 30 * noise) & (heading == 0)
+        far = limit_of(lambda steps: rows(x + steps * mode.runaway, choice))
+        limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), far, path[2])
+        moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
+        unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))
+        moving &= ~unforced
+        heading = np.where(moving, np.sign(approach), heading)
+        estimates = np.where(moving, limits, estimates)
+        loose = (loose | unforced) & ~moving
+        moot = loose & ~depends(null)
+    elif mode.flat is not None and mode.edge is not None:
+        moot = loose & ~depends(_still_level(rows, mode))
+    unidentified = loose & ~moot
+    rough = depends(mode.rough) | depends(
+        np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None
+    ) & (errors == 0)
+    errors = np.where(loose | rough | (heading != 0) | (rows.kinds == "choice"), np.nan, errors)
+    return RowEstimates(
+        np.where(loose, np.nan, estimates),
+        errors,
+        slopes,
+        heading,
+        unidentified,
+        moot,
+        rough & ~loose,
+    )
+
+
+def _still_level(rows: Estimands, mode: Mode) -> np.ndarray:
+    """The level directions that remain level just inside the edge."""
+    assert mode.flat is not None
+    objective = make_objective(rows.density, "mle", mode.choice)
+    changes = objective.values(mode.inside + mode.flat.T) - objective.value(mode.inside)
+    return mode.flat[:, np.abs(changes) < 1e-6]

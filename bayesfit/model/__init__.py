@@ -1,0 +1,1 @@
+"""A spec and its data as one immutable model, and as a PyMC model."""

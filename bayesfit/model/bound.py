@@ -1,0 +1,199 @@
+"""The result of binding: what the compiler needs, with no text left to interpret."""
+
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import product
+from typing import TYPE_CHECKING, Any, Literal
+
+import numpy as np
+
+from bayesfit.language.distributions import Distribution
+from bayesfit.language.spec import Spec
+from bayesfit.language.syntax import Span
+from bayesfit.model.values import Axis, Known, Shape, Value
+
+if TYPE_CHECKING:
+    from bayesfit.binding.expressions import Scope
+
+
+@dataclass(frozen=True, eq=False)
+class Law:
+    """A distribution with its arguments; `parts` are those that it truncates, censors or mixes."""
+
+    distribution: Distribution
+    arguments: Mapping[str, Value]
+    span: Span = field(repr=False)
+    parts: tuple["Law", ...] = ()
+
+    @property
+    def name(self) -> str:
+        return self.distribution.name
+
+    def walk(self) -> Iterator["Law"]:
+        yield self
+        for part in self.parts:
+            yield from part.walk()
+
+    @property
+    def values(self) -> list[Value]:
+        return [value for law in self.walk() for value in law.arguments.values()]
+
+    @property
+    def unknowns(self) -> frozenset[str]:
+        return frozenset().union(*(value.unknowns for value in self.values))
+
+    @property
+    def core(self) -> "Law":
+        """The distribution inside any wrappers; a mixture's first component."""
+        return self.parts[0].core if self.parts else self
+
+
+@dataclass(frozen=True, eq=False)
+class Parameter:
+    """One free variable of the PyMC model.
+
+    A group effect is held as a standardized draw, with the role `effect` if that is Normal and
+    `other effect` if not. A `choice` takes the whole numbers in `states`. `rows` names its elements
+    where the user sees them unchanged, and `default` marks those whose prior bayesfit chose.
+    """
+
+    name: str
+    shape: Shape
+    law: Law
+    role: Literal["continuous", "choice", "effect", "other effect"] = "continuous"
+    axes: tuple[Axis | None, ...] = ()
+    states: tuple[int, ...] = ()
+    rows: tuple[str, ...] = ()
+    default: bool = False
+
+    @property
+    def size(self) -> int:
+        return int(np.prod(self.shape))
+
+
+@dataclass(frozen=True, eq=False)
+class Observed:
+    """A line whose left side is data. `value` always has a first axis of rows; it is None in new
+    data that lacks the response. `labels` name its categories, if they have names.
+    """
+
+    name: str
+    value: Known | None
+    law: Law
+    weights: np.ndarray | None = None
+    labels: tuple[str, ...] = ()
+
+    @property
+    def data(self) -> np.ndarray:
+        assert self.value is not None
+        return self.value.array
+
+    @property
+    def censored(self) -> np.ndarray:
+        """Which values sit at a fixed bound of `Censored`."""
+        found = np.zeros(self.data.shape, dtype=bool)
+        for edge in self.law.arguments.values() if self.law.name == "Censored" else ():
+            if isinstance(edge, Known):
+                found |= self.data == edge.array
+        return found
+
+    @property
+    def repeats(self) -> np.ndarray:
+        return np.ones(len(self.data)) if self.weights is None else self.weights
+
+    @property
+    def count(self) -> float:
+        """The number of rows, with repeats."""
+        return float(len(self.data) if self.weights is None else self.weights.sum())
+
+
+@dataclass(frozen=True, eq=False)
+class Circle:
+    """An angle's support runs for a `period` from `lower`. It is fitted over a period from
+    `lower + turn`, so that an interval can pass the support's end.
+    """
+
+    lower: np.ndarray
+    period: np.ndarray
+    turn: np.ndarray
+
+    def __getitem__(self, places: Any) -> "Circle":
+        return Circle(self.lower[places], self.period[places], self.turn[places])
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """The whole periods by which those values lie outside the support; 0 where it is NaN."""
+        return np.nan_to_num(np.floor((values - self.lower) / self.period) * self.period)
+
+
+@dataclass(frozen=True, eq=False)
+class Quantity:
+    """Something that gets rows in the tables. `names` overrides the usual `name[label]`."""
+
+    name: str
+    value: Value
+    kind: Literal["parameter", "named", "effect", "choice"]
+    names: tuple[str, ...] = ()
+    symmetric: bool = False
+    candidates: tuple[float, ...] = ()
+    circle: Circle | None = None
+
+    @property
+    def labels(self) -> list[tuple[str, ...]]:
+        """The labels along each axis."""
+        return [
+            axis.labels if (axis := self.value.axis(i)) else tuple(map(str, range(length)))
+            for i, length in enumerate(self.value.shape)
+        ]
+
+    @cached_property
+    def positions(self) -> np.ndarray:
+        """Which of the flattened elements have rows: of a symmetric matrix, the upper triangle."""
+        every = np.arange(self.value.size)
+        if not self.symmetric:
+            return every
+        return every.reshape(self.value.shape)[np.triu_indices(self.value.shape[0])]
+
+    @cached_property
+    def rows(self) -> tuple[str, ...]:
+        if self.names or not self.value.shape:
+            return self.names or (self.name,)
+        every = [f"{self.name}[{', '.join(labels)}]" for labels in product(*self.labels)]
+        return tuple(every[position] for position in self.positions)
+
+
+@dataclass(frozen=True, eq=False)
+class Bound:
+    """A spec and its data.
+
+    `spec` has every default prior written out. `parameters` come after those that their priors
+    use. `log_jacobians` are the parts of the priors' density that come only from how a correlation
+    matrix is held, which the MAP leaves out.
+    """
+
+    spec: Spec
+    parameters: tuple[Parameter, ...]
+    observed: tuple[Observed, ...]
+    quantities: tuple[Quantity, ...]
+    log_jacobians: tuple[Value, ...]
+    scope: "Scope" = field(repr=False)
+
+    @property
+    def rows(self) -> Any:
+        return self.scope.rows
+
+    @property
+    def options(self) -> Any:
+        return self.scope.options
+
+    @property
+    def written(self) -> Spec:
+        """The spec before any default priors were added."""
+        return self.scope.spec  # type: ignore[attr-defined]
+
+    def with_role(self, *roles: str) -> list[Parameter]:
+        return [parameter for parameter in self.parameters if parameter.role in roles]
+
+    @cached_property
+    def effect_names(self) -> frozenset[str]:
+        return frozenset(p.name for p in self.with_role("effect", "other effect"))

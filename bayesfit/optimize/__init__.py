@@ -1,0 +1,1 @@
+"""Finding the peaks, and saying what kind each is."""

@@ -1,0 +1,216 @@
+"""Models with too many parameters for a Hessian, or too much symmetry for one to mean anything."""
+
+from dataclasses import replace
+
+import numpy as np
+
+from bayesfit.density.estimands import Estimands
+from bayesfit.density.objective import Objective
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.density.structured.preconditioner import Axes, Preconditioner
+from bayesfit.optimize.find_map import find_map
+from bayesfit.optimize.kinks import Kinks, Unkinked, climb_with_kinks, find_kinks
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.starts import possible, scan_logs
+
+MOST_FOR_A_HESSIAN = 2_500
+_MOST_IN_A_SOFTMAX = 400  # whose Hessian takes a Gram matrix for each pair of classes
+# What may be left to gain, as a share of the objective.
+_ROUGH, _CLOSE, _EXACT = 1e-6, 1e-7, 1e-12
+_EXPENSIVE = 20_000  # microseconds for an evaluation, past which a MAP is only taken to _ROUGH
+_ROUNDS = (50, 100, 200, 400, 800, *[1_600] * 6)  # L-BFGS iterations, each on fresh axes
+_MOST_CONJUGATE_STEPS = 100
+_PATIENCE = 20
+_CERTAINTY = -1e-3  # a log-likelihood at which every outcome is predicted surely
+_COLLAPSE = 14.0  # the fall in a scale's logarithm that only an exact fit explains
+_FEW_FLAT = 100
+
+
+def is_large(density: StructuredDensity) -> bool:
+    by_class = any(p.index.ndim > 1 for line in density.lines for p in line.predictors)
+    most = _MOST_IN_A_SOFTMAX if by_class else MOST_FOR_A_HESSIAN
+    return density.size > most or density.traits.layered
+
+
+def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
+    """Hidden units that start alike stay alike, so each weight starts at its own small value."""
+    if not objective.density.traits.layered:
+        return x
+    generator, move = np.random.default_rng(0), np.zeros(len(x))
+    for parameter in objective.prior.continuous:
+        place = objective.prior.slices[parameter.name]
+        if parameter.shape and np.ptp(x[place]) == 0:
+            move[place] = generator.normal(0, 0.5 / np.sqrt(parameter.shape[0]), len(x[place]))
+    # In the columns' own units, a first layer might start saturated.
+    before, after = (objective.forward(at)[1] for at in (x, x + move))
+    for line in objective.density.lines:
+        for predictor in line.predictors:
+            spread = np.sqrt(np.mean((predictor.fixed(after) - predictor.fixed(before)) ** 2))
+            cotangent = np.bincount(predictor.index.ravel(), minlength=len(before)).astype(float)
+            own = objective.prior.gradient(x, objective.choice, "mle", cotangent) != 0
+            move[own] /= max(2 * spread, 1)
+    return x + move
+
+
+def first_order(objective: Objective, x: np.ndarray) -> Mode:
+    """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step."""
+    if (start := possible(objective, x)) is None:
+        return Mode(x, -np.inf, objective.choice, None, "not_converged")
+    climber = _Climber(objective, scan_logs(objective, start))
+    traits = objective.density.traits
+    quick = objective.cost > _EXPENSIVE or objective.target == "posterior"
+    if traits.layered or traits.nonsmooth:
+        return climber.climb(climber.start, _ROUGH if quick or traits.nonsmooth else _CLOSE)
+    if _may_lack_a_peak(objective):
+        return _examined(climber)
+    return climber.climb(climber.start, _ROUGH if quick else _EXACT)
+
+
+def _may_lack_a_peak(objective: Objective) -> bool:
+    flat = sum(p.size for p in objective.prior.continuous if p.law.distribution.improper)
+    return objective.target == "mle" or (objective.target == "map" and flat > _FEW_FLAT)
+
+
+def _examined(climber: "_Climber") -> Mode:
+    """A coordinate that does not come back when it is pushed has no single best value. If it also
+    went far while the objective gained next to nothing, it is on its way to infinity.
+    """
+    rough = climber.climb(climber.start, _ROUGH)
+    mode = climber.climb(rough.x, _EXACT) if rough.is_regular else rough
+    if not mode.is_regular:
+        return mode
+    axes, generator = climber.preconditioner.axes(mode.x), np.random.default_rng(0)
+    pushes = np.array([axes.move(step) for step in generator.normal(size=(16, len(mode.x)))])
+    errors = np.sqrt((pushes**2).mean(axis=0))
+    again = climber.climb(mode.x + pushes[0], _EXACT)
+    drift, late = again.x - mode.x, mode.x - rough.x
+    kept = np.abs(drift) / errors * ~climber.objective.bounded
+    # A level direction keeps much of the push; a little is only the search's own error.
+    if again.status != "found" or abs(again.value - mode.value) > 1e-3 or kept.max() < 0.02:
+        return mode
+    loose = kept > 2e-4
+    runaway = np.where(loose & (np.abs(late) > 0.3 * errors), late, 0.0)
+    level = np.where(loose, drift, 0.0)[:, None]
+    return replace(mode, flat=level, runaway=runaway if runaway.any() else None)
+
+
+class _Climber:
+    def __init__(self, objective: Objective, start: np.ndarray) -> None:
+        self.counted = objective
+        kinks = find_kinks(objective, start)
+        kinked = np.zeros(0, np.intp) if kinks is None else kinks.places
+        self.preconditioner = Preconditioner(objective, kinked)
+        if kinks is not None and objective.target == "posterior":
+            objective = Unkinked(objective, kinks)
+        self.objective, self.start = objective, start
+        lines = objective.density.bound.observed
+        discrete = all(line.law.core.distribution.discrete for line in lines)
+        self.ceiling = _CERTAINTY if discrete and objective.target == "mle" else np.inf
+
+    def _kinks(self, x: np.ndarray) -> Kinks | None:
+        return find_kinks(self.objective, x) if self.objective.target == "map" else None
+
+    def climb(self, x: np.ndarray, tolerance: float) -> Mode:
+        objective = self.objective
+        value = objective.value(x)
+        for iterations in _ROUNDS:
+            axes, before = self.preconditioner.axes(x), value
+            options = {"maxiter": iterations, "ftol": tolerance, "gtol": 0.0}
+            allowed = self.counted.evaluations + iterations
+            if (kinks := self._kinks(x)) is None:
+                x = self._ascend(x, axes, options)
+            else:
+                x = climb_with_kinks(objective, x, kinks, axes, **options)
+            value = objective.value(x)
+            if (mode := self._without_peak(x, value)) is not None:
+                return mode
+            if self.counted.evaluations >= allowed:
+                continue  # it was still climbing
+            enough = tolerance * (1 + abs(value))
+            if objective.density.traits.nonsmooth or objective.density.traits.layered:
+                left = value - before  # no quadratic describes these, so progress is the only test
+            else:
+                x, value, left = _newton_step(objective, x, axes, self._kinks(x), enough)
+            if left < enough:
+                # A scale that has sunk to nothing has no slope left to show that it should rise.
+                if (scanned := scan_logs(objective, x)) is x:
+                    return self._mode(x, value)
+                x = scanned
+        return replace(self._mode(x, value), status="not_converged")
+
+    def _mode(self, x: np.ndarray, value: float) -> Mode:
+        kinks = self._kinks(x)
+        zeros = [] if kinks is None else kinks.places[x[kinks.places] == kinks.centres].tolist()
+        return Mode(x, value, self.objective.choice, None, zeros=tuple(zeros))
+
+    def _without_peak(self, x: np.ndarray, value: float) -> Mode | None:
+        if value > self.ceiling:
+            idle = x == self.start
+            level = 1.0 * idle[:, None] if idle.any() else None
+            return replace(self._mode(x, value), runaway=np.where(idle, 0.0, x), flat=level)
+        fallen = self.objective.bounded & (x < self.start - _COLLAPSE)
+        if fallen.any() and value - self.objective.value(np.where(fallen, x + 5, x)) > 1:
+            return replace(self._mode(x, value), status="unbounded", edge=-1.0 * fallen)
+        return None
+
+    def _ascend(self, x: np.ndarray, axes: Axes, options: dict[str, float]) -> np.ndarray:
+        objective = self.objective
+        # L-BFGS takes a first step of length 1, which this makes the Newton step.
+        distance = max(float(np.linalg.norm(axes.slope(objective.gradient(x)[1]))), 1e-12)
+
+        def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
+            value, slope = objective.gradient(x + axes.move(distance * u))
+            return value, axes.slope(slope) * (distance if value < self.ceiling else 0.0)
+
+        return x + axes.move(distance * find_map(gradient, len(x), **options))
+
+
+def _newton_step(
+    objective: Objective, x: np.ndarray, axes: Axes, kinks: Kinks | None, enough: float
+) -> tuple[np.ndarray, float, float]:
+    """The point and value after the step, and the gain that the curvature promised before it."""
+    smooth, free, left = objective, np.ones(len(x), dtype=bool), 0.0
+    if kinks is not None:
+        sides = np.sign(x[kinks.places] - kinks.centres)
+        smooth, free[kinks.places] = Unkinked(objective, kinks, sides), sides != 0
+    value, slope = smooth.gradient(x)
+    if kinks is not None:
+        excess = np.maximum(np.abs(slope[kinks.places]) - kinks.rates, 0) * (sides == 0)
+        left = float(np.sum((excess * axes.scales[kinks.places]) ** 2) / 2)
+    residual = axes.slope(slope) * free
+    step, direction, first = np.zeros(len(x)), residual, residual @ residual
+    for _ in range(_MOST_CONJUGATE_STEPS if first > 0 else 0):
+        reach = 1e-4 / np.linalg.norm(direction)
+        product = axes.slope(slope - smooth.gradient(x + axes.move(reach * direction))[1]) * free
+        size, curvature = residual @ residual, direction @ product / reach
+        if not curvature > 0:
+            left += size / 2
+            break
+        step += size / curvature * direction
+        left += (gain := size**2 / curvature / 2)
+        residual = residual - size / curvature / reach * product
+        # Solved; or so slow to gain that many more steps would not change the verdict.
+        if residual @ residual < 1e-4 * first or _PATIENCE * gain < abs(enough - left):
+            break
+        direction = residual + residual @ residual / size * direction
+    if left < enough and objective.cost > _EXPENSIVE:
+        return x, value, left
+    moved = x + axes.move(step)
+    if kinks is not None:
+        crossed = np.sign(moved[kinks.places] - kinks.centres) != sides
+        moved[kinks.places[crossed]] = kinks.centres[crossed]
+    after = objective.value(moved)
+    return (moved, after, left) if after >= value else (x, value, left)
+
+
+def row_headings(rows: Estimands, mode: Mode, direction: np.ndarray | None) -> np.ndarray:
+    """The sign of each row's change along a large model's `runaway` or `level`.
+
+    A row in which the coordinates' moves cancel, as in an uncentred intercept, stays put.
+    """
+    if direction is None:
+        return np.zeros(len(rows.names))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, len(mode.x)))
+    signs[0] = 1
+    changes = rows(mode.x + signs * direction.ravel(), mode.choice) - rows(mode.x, mode.choice)
+    return np.where(np.abs(changes[0]) > 0.01 * np.abs(changes).max(axis=0), np.sign(changes[0]), 0)

@@ -1,0 +1,142 @@
+"""Laplace priors, whose kink holds a parameter at exactly its centre."""
+
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from bayesfit.density.objective import Curvature, Objective
+from bayesfit.density.structured.preconditioner import Axes
+from bayesfit.model.evaluate import Evaluator
+from bayesfit.model.values import Known
+from bayesfit.optimize.find_map import find_map
+from bayesfit.optimize.mode import Mode
+
+
+@dataclass(frozen=True, eq=False)
+class Kinks:
+    """The log prior has the term `-rates * abs(x[places] - centres)`."""
+
+    places: np.ndarray
+    centres: np.ndarray
+    rates: np.ndarray
+
+
+def find_kinks(objective: Objective, x: np.ndarray) -> Kinks | None:
+    prior = objective.prior
+    kinked = [
+        p
+        for p in prior.continuous
+        if p.law.name == "Laplace" and isinstance(p.law.arguments["mu"], Known)
+    ]
+    if objective.target == "mle" or not kinked:
+        return None
+    arguments = [p.law.arguments[name] for p in kinked for name in ("mu", "b")]
+    values = Evaluator(arguments)(prior.declared(x, objective.choice), 1)
+    centres, scales = (
+        np.concatenate(
+            [np.broadcast_to(v[0], p.shape) for p, v in zip(kinked, values[i::2], strict=True)],
+            axis=None,
+        )
+        for i in (0, 1)
+    )
+    places = np.concatenate([np.arange(len(x))[prior.slices[p.name]] for p in kinked])
+    return Kinks(places, centres, 1 / scales)
+
+
+class Unkinked(Objective):
+    """The objective with each kink replaced: by one side's straight line, given `sides`; otherwise
+    by a curve with the Laplace prior's tails, which gives the posterior a usable curvature.
+    """
+
+    def __init__(self, inner: Objective, kinks: Kinks, sides: np.ndarray | None = None) -> None:
+        super().__init__(inner.density, inner.target, inner.choice)
+        self.inner, self.kinks, self.sides, self.cost = inner, kinks, sides, inner.cost
+
+    def _change(self, x: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """What is added to the objective, with its slopes and its curvatures."""
+        rates = self.kinks.rates
+        away = rates * (x[..., self.kinks.places] - self.kinks.centres)
+        if self.sides is not None:
+            line, slope, curvature = self.sides * away, self.sides, np.zeros_like(away)
+        else:
+            line = np.hypot(away, 1.0)
+            slope, curvature = away / line, line**-3.0
+        return (
+            (np.abs(away) - line).sum(axis=-1),
+            rates * (np.sign(away) - slope),
+            rates**2 * curvature,
+        )
+
+    def value(self, x: np.ndarray) -> float:
+        return self.inner.value(x) + float(self._change(x)[0])
+
+    def values(self, points: np.ndarray) -> np.ndarray:
+        return self.inner.values(points) + self._change(points)[0]
+
+    def gradient(self, x: np.ndarray) -> tuple[float, np.ndarray]:
+        (value, gradient), (change, slope, _) = self.inner.gradient(x), self._change(x)
+        gradient[self.kinks.places] += slope
+        return value + float(change), gradient
+
+    def measure_curvature(self, x: np.ndarray) -> Curvature:
+        inner = self.inner.curvature(x)
+        if self.sides is not None:
+            return inner
+        moved = inner.axes[self.kinks.places]
+        matrix = inner.matrix + moved.T * self._change(x)[2] @ moved
+        scales = np.maximum(np.abs(np.diag(matrix)), 1.0) ** -0.5
+        return replace(inner, axes=inner.axes * scales, matrix=matrix * np.outer(scales, scales))
+
+
+def climb_with_kinks(
+    objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes | np.ndarray, **options: float
+) -> np.ndarray:
+    """Each kinked coordinate is split into its parts above and below the centre, neither of which
+    may be negative. The objective is smooth in those, and a part that stops at its bound is
+    exactly 0. `axes` may be just each coordinate's scale.
+    """
+    frame = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
+    places, count, size = kinks.places, len(kinks.places), len(x)
+    smooth = Unkinked(objective, kinks, np.zeros(count))
+    start = x.copy()
+    start[places] = np.maximum(x[places] - kinks.centres, 0)
+    start = np.concatenate([start, np.maximum(kinks.centres - x[places], 0)])
+    units = np.concatenate([frame.scales, frame.scales[places]])
+    parts = np.concatenate([places, size + np.arange(count)])
+    lower = np.full(size + count, -np.inf)
+    lower[parts] = -start[parts] / units[parts]
+    level = objective.value(x)
+
+    def unpack(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        split = np.where(u <= lower, 0.0, start + units * u)
+        point = split[:size].copy()
+        point[places] = kinks.centres + (split[places] - split[size:])
+        point[frame.intercepts] += frame.shear @ (point - x)
+        return point, split[places] + split[size:]
+
+    def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
+        point, lengths = unpack(u)
+        value, slope = smooth.gradient(point)
+        slope = frame.centred_slope(slope)
+        slope = np.concatenate([slope, -slope[places]])
+        slope[parts] -= np.tile(kinks.rates, 2)
+        return value - level - kinks.rates @ lengths, slope * units
+
+    bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
+    options = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15} | options
+    return unpack(find_map(gradient, size + count, bounds=bounds, **options))[0]
+
+
+def misplaced(objective: Objective, x: np.ndarray, kinks: Kinks, sides: np.ndarray) -> np.ndarray:
+    """Which coordinates have crossed their kink, or sit in it against too steep a slope."""
+    slope = objective.gradient(x)[1][kinks.places]
+    crossed = np.sign(x[kinks.places] - kinks.centres) != sides
+    return crossed | ((sides == 0) & (np.abs(slope) > kinks.rates * (1 + 1e-6)))
+
+
+def smooth_near(objective: Objective, mode: Mode) -> Objective:
+    """The objective as it was finished at this mode: each kink replaced by the mode's own side."""
+    kinks = find_kinks(objective, mode.x)
+    if kinks is None:
+        return objective
+    return Unkinked(objective, kinks, np.sign(mode.x[kinks.places] - kinks.centres))

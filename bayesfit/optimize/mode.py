@@ -1,0 +1,57 @@
+"""The end of a search: a point, and what kind of optimum it is."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+
+Status = Literal["found", "unbounded", "not_converged"]
+
+
+@dataclass(frozen=True, eq=False)
+class Mode:
+    """Directions are columns.
+
+    `basis @ basis.T` is the covariance among the regular directions; `basis` is None for a model
+    too large to have one. `edge` leads out to the edge of the support, and `reopened` is a point
+    just inside it. Along `runaway` the objective keeps rising for ever. `flat` spans the
+    directions in which it does not fall, `runaway` included, and `rough` those in which it falls
+    but has no curvature. `walls` are coordinates that the data stops, and `zeros` those that sit
+    in a prior's kink. With `secant`, the basis describes the fall over a standard error or two.
+    """
+
+    x: np.ndarray
+    value: float
+    choice: int
+    basis: np.ndarray | None
+    status: Status = "found"
+    edge: np.ndarray | None = None
+    reopened: np.ndarray | None = None
+    runaway: np.ndarray | None = None
+    flat: np.ndarray | None = None
+    rough: np.ndarray | None = None
+    walls: tuple[int, ...] = ()
+    zeros: tuple[int, ...] = ()
+    secant: bool = False
+
+    @property
+    def is_regular(self) -> bool:
+        """An ordinary peak in the interior."""
+        return self.status == "found" and all(
+            part is None for part in (self.edge, self.runaway, self.flat)
+        )
+
+    @property
+    def inside(self) -> np.ndarray:
+        """A start for another search: near the mode, but off any edge."""
+        return self.x if self.reopened is None else self.reopened
+
+    def same_as(self, other: "Mode") -> bool:
+        if self.choice != other.choice or abs(self.value - other.value) > 1e-3:
+            return False
+        if self.basis is None or not self.is_regular or not self.basis.size:
+            return True
+        spread = np.sqrt((self.basis**2).sum(axis=1))
+        return bool(
+            (np.abs(self.x - other.x) <= 0.2 * spread + 1e-9 * np.abs(self.x))[spread > 0].all()
+        )

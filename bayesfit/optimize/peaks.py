@@ -1,0 +1,205 @@
+"""One target's peaks, at one combination of the discrete parameters, and the climbs to them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+
+from bayesfit.density.marginal import make_objective
+from bayesfit.density.objective import Objective
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.optimize import starts
+from bayesfit.optimize.basins import rises_to
+from bayesfit.optimize.classify_optimum import classify_optimum
+from bayesfit.optimize.find_map import ascend
+from bayesfit.optimize.first_order import break_symmetry, first_order, is_large
+from bayesfit.optimize.kinks import Unkinked, climb_with_kinks, find_kinks, misplaced
+from bayesfit.optimize.least_squares import least_squares
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.newton import Trail, newton
+from bayesfit.optimize.spikes import without_spikes
+
+_SKETCHED_ROWS = 1_500  # enough to find the right neighbourhood
+_PATIENCE = 6  # climbs in a row that find nothing new
+_TIE = 1e-6
+NEGLIGIBLE_FALL = 12.0  # in log density: a peak that much lower is under 1e-5 of the best
+
+
+@dataclass(frozen=True, eq=False)
+class Start:
+    """`given` says that the user chose some of `x`."""
+
+    x: np.ndarray
+    given: bool = False
+
+
+class Peaks:
+    def __init__(self, objective: Objective, start: Start) -> None:
+        self.objective, self.start, self.origin = objective, start, start.x
+        self.density = objective.density
+        self.modes: list[Mode] = []  # in the order of `_ranked`, without spikes
+        self._every: list[Mode] = []
+        # Effects at zero, on few rows: a cheap likeness that finds the right neighbourhood.
+        self.plain = Objective(self.density, objective.target, objective.choice)
+        self.sketch = self.plain
+        if not self.plain.cheap:
+            self.sketch = Objective(self._subset, objective.target, objective.choice)
+
+    @cached_property
+    def _subset(self) -> StructuredDensity:
+        return self.density.thinned(_SKETCHED_ROWS)
+
+    def prepared(self, x: np.ndarray, fit_locations: bool = True) -> np.ndarray | None:
+        """A start at which the data is possible, and locations and scales are about right."""
+        found = starts.possible(self.sketch, x)
+        if found is not None and fit_locations:
+            exact = self.density.traits.normal_mean is not None
+            fitted = least_squares(self.plain if exact else self.sketch, found)
+            found = starts.possible(self.sketch, fitted)
+        if found is None:
+            return None
+        found = starts.scan_logs(self.sketch, found)
+        return found if self.sketch is self.plain else starts.possible(self.plain, found)
+
+    @cached_property
+    def _has_kinks(self) -> bool:
+        return (
+            self.objective.target == "map" and find_kinks(self.objective, self.origin) is not None
+        )
+
+    @cached_property
+    def first_guess(self) -> np.ndarray | None:
+        """From the start, by least squares; with effects, the fit that has none."""
+        x = self.prepared(self.origin, not self._has_kinks)
+        if x is None or not self.density.effects:
+            return x
+        likelihood = Objective(self.density, "mle", self.objective.choice)
+        moved = newton(likelihood, x, np.zeros((len(x), 0)), [], 1e-2, steps=8).x
+        moved = np.where(self.plain.bounded, np.clip(moved, x - 2, x + 2), moved)
+        return moved if self.objective.value(moved) > self.objective.value(x) else x
+
+    def _nowhere(self) -> Mode:
+        basis = np.zeros((len(self.origin), 0))
+        return Mode(self.origin, -np.inf, self.objective.choice, basis, "not_converged")
+
+    def quick(self, earlier: Mode | None) -> Mode:
+        """One ascent, by Newton's method alone."""
+        if not self.density.size:
+            return classify_optimum(self.objective, self.origin, self.origin, [])
+        x = earlier.inside if earlier and earlier.is_regular else self.prepared(self.origin)
+        return self._nowhere() if x is None else self._finish(x, [])
+
+    def _finish(self, x: np.ndarray, trail: Trail) -> Mode:
+        objective = self.objective
+        if is_large(self.density):
+            return first_order(objective, x)
+        if (kinks := find_kinks(objective, x)) is None:
+            return classify_optimum(objective, x, self.origin, trail)
+        if objective.target == "posterior":
+            return classify_optimum(Unkinked(objective, kinks), x, self.origin, trail)
+        for _ in range(6):
+            x = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
+            sides = np.sign(x[kinks.places] - kinks.centres)
+            zeros = tuple(kinks.places[sides == 0].tolist())
+            mode = classify_optimum(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
+            kinks = find_kinks(objective, mode.x) or kinks
+            if mode.status != "found" or not misplaced(objective, mode.x, kinks, sides).any():
+                return mode
+            x = mode.x
+        return replace(mode, status="not_converged")
+
+    def begin(self, earlier: Mode | None, guess: np.ndarray | None = None) -> None:
+        """The main ascent: from another target's peak if that is usable, or else from a guess."""
+        objective = self.objective
+        if earlier is not None and not (
+            earlier.status == "found"
+            and earlier.runaway is None
+            and np.isfinite(objective.gradient(earlier.inside)[0])
+        ):
+            earlier = None
+        if not self.density.size:
+            self._keep(self.quick(None))
+        elif is_large(self.density):
+            x = earlier.x if earlier else break_symmetry(objective, self.origin)
+            self._keep(first_order(objective, x))
+        else:
+            if earlier:
+                whitens = earlier.is_regular and not earlier.zeros and not objective.cheap
+                self._ascend(earlier.inside, earlier.basis if whitens else None)
+            if not earlier or self.modes[0].status == "not_converged":
+                self._ascend(self.first_guess if guess is None else guess, None)
+            self.climb_from(self._past_edges(self.modes[0]), scout=False)
+
+    def _ascend(self, x: np.ndarray | None, basis: np.ndarray | None) -> None:
+        trail: Trail = []
+        if x is not None and self.objective.target != "posterior" and not self._has_kinks:
+            x = ascend(self.objective, x, trail, basis)
+        self._keep(self._nowhere() if x is None else self._finish(x, trail))
+
+    def _past_edges(self, mode: Mode) -> list[np.ndarray]:
+        """On an edge, another parameter can cease to matter, yet decide whether leaving it pays:
+        as a correlation does when a standard deviation is zero.
+        """
+        if mode.reopened is None or mode.flat is None:
+            return []
+        loose = self.objective.bounded & (np.abs(mode.flat).max(axis=1) > 0.1)
+        return [np.where(loose, side, mode.reopened) for side in (2.0, -2.0)] if loose.any() else []
+
+    @cached_property
+    def _scout(self) -> Objective:
+        if not self.density.effects:
+            return self.sketch
+        return make_objective(self._subset, self.objective.target, self.objective.choice)
+
+    def _leads_to_a_known_peak(self, x: np.ndarray) -> bool:
+        peaks = [mode.x for mode in self._every if mode.status == "found"]
+        return bool(peaks) and rises_to(self.objective.values, x, np.array(peaks[:12]))
+
+    def climb_from(self, points: Iterable[np.ndarray | None], scout: bool = True) -> None:
+        """Keeps the peaks that are new and not far below the best. To `scout` is to go by a few
+        cheap steps first, and to stop where those lead nowhere new. Give the likeliest first.
+        """
+        fruitless = 0
+        for x in points:
+            if x is None or (scout and self._leads_to_a_known_peak(x)):
+                continue
+            trail: Trail = []
+            count = len(self._every)
+            top = self._scouted(x, trail) if scout and not self.density.traits.nonsmooth else x
+            if top is not None and np.isfinite(self.objective.value(top)):
+                self._keep(self._finish(top, trail))
+            fruitless = fruitless + 1 if len(self._every) == count else 0
+            if fruitless == _PATIENCE:
+                break
+
+    def _scouted(self, x: np.ndarray, trail: Trail) -> np.ndarray | None:
+        is_whole = self._scout.density is self.density
+        top = newton(self._scout, x, np.zeros((len(x), 0)), trail if is_whole else [], 1e-4, 40)
+        value = top.value if is_whole else self.objective.value(top.x)
+        best = max((mode.value for mode in self.modes if mode.status == "found"), default=-np.inf)
+        # A subset's peak is beside the whole data's, by about half a unit for each parameter.
+        slack = 0 if is_whole else len(x) * self.density.cost / self._scout.density.cost
+        if not value > best - NEGLIGIBLE_FALL * top.converged - slack:
+            return None
+        is_known = any(mode.same_as(replace(mode, x=top.x, value=value)) for mode in self._every)
+        return None if is_known or (slack and self._leads_to_a_known_peak(top.x)) else top.x
+
+    def _keep(self, mode: Mode) -> None:
+        if not any(mode.same_as(other) and mode.status == other.status for other in self._every):
+            self._every.append(mode)
+            self.modes = self._ranked(without_spikes(self.density, self._every))
+
+    def _ranked(self, modes: list[Mode]) -> list[Mode]:
+        """By height; among equals, such as relabellings, the nearest to the start comes first."""
+        best = max(mode.value for mode in modes)
+        slack = _TIE + 1e-10 * abs(best)
+
+        def order(mode: Mode) -> tuple[float, bool, float]:
+            tied = mode.value >= best - (100 * slack if mode.is_regular else slack)
+            nearness = (
+                np.abs(mode.x - self.origin)[~self.objective.bounded].sum() * self.start.given
+            )
+            return (-best if tied else -mode.value, mode.status != "found", float(nearness))
+
+        return sorted(modes, key=order)

@@ -1,0 +1,180 @@
+"""One pool of peaks for the MLE, the MAP and the posterior, at one combination of the choices.
+
+Each target climbs from the start, from the summits that a survey of the prior shows, and from the
+other targets' peaks. Wherever there may be several peaks, all three are searched whichever is asked
+for, so that no answer depends on the others.
+"""
+
+from functools import cached_property
+
+import numpy as np
+
+from bayesfit.density.marginal import make_objective
+from bayesfit.density.prior import Target
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.optimize.first_order import is_large
+from bayesfit.optimize.least_squares import trimmed_squares
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.peaks import NEGLIGIBLE_FALL, Peaks, Start
+from bayesfit.optimize.survey import Survey
+
+# The MAP goes first: its prior steadies the search, and its peak then starts the others.
+_TARGETS: tuple[Target, ...] = ("map", "mle", "posterior")
+_EFFORTS = (1, 3, 9)  # each look takes five to ten times as long as the one before
+_CONFIRMING_EFFORT = 10  # of one more, if the last of those still found a higher peak
+_CLIMBS = 5  # from a survey's summits, for each target and unit of effort
+_SCANS = 3  # each through the best peak that the one before led to
+_RUGGED = 12  # peaks along one coordinate, among which a small population easily misses the best
+_HIGHER = 1e-3  # in log density: the least gain that makes another peak the best
+_VANISHING = 12.0  # a fall in the logarithm of the effects' scale that leaves nothing of them
+_LOG_MOVE = 4.0  # the most that a subset may move a scale's first guess
+_CONFLICT = 4.0  # the prior's fall, beyond 1 for each parameter, at which it may hold its own peak
+
+
+class Pool:
+    def __init__(self, density: StructuredDensity, start: Start, choice: int = 0) -> None:
+        self.density, self.start, self.choice = density, start, choice
+        self.peaks = {t: Peaks(make_objective(density, t, choice), start) for t in _TARGETS}
+        self.survey: Survey | None = None
+        self.unsettled: set[Target] = set()  # those whose best peak changed at the last look
+        self._summits: dict[Target, np.ndarray] = {}
+        self._shared: set[Mode] = set()
+
+    def modes(self, target: Target, earlier: Mode | None = None) -> list[Mode]:
+        """The target's distinct modes, the best first. `earlier` is a good place to begin."""
+        if not (self.survey or is_large(self.density) or self.has_one_peak(target)):
+            survey = self._take_survey(_EFFORTS[0])
+            if not self._shows_one_basin():
+                self._search_all(survey, earlier)
+        peaks = self.peaks[target]
+        if not peaks.modes:
+            others = (each.modes[0] for each in self.peaks.values() if each.modes)
+            peaks.begin(earlier or next(others, None), self._improved_guess(target))
+            peaks.climb_from(self._without_effects(peaks))
+        return peaks.modes
+
+    def has_one_peak(self, target: Target) -> bool:
+        """Whether a theorem shows it: that in `compiler/concavity.py`, or the following.
+
+        In a Normal linear model, the log-likelihood is concave in the coefficients and log(sigma)
+        wherever the residuals' sum of squares is at most twice its least value. Anywhere else it is
+        below its peak by log(2) / 2 for each row; or, with the coefficients integrated out, for
+        each row beyond their number. So the likelihood has one peak, and so has the posterior
+        unless the prior rises by enough to make up that fall.
+        """
+        density, concave = self.density, self.density.traits.concave
+        spreads = int((~density.prior.mask(concave or ())).sum())
+        if spreads == 0:
+            return True
+        if spreads > 1 or concave is None or density.traits.normal_mean != concave:
+            return False
+        freedom = sum(line.count for line in density.bound.observed) - density.size
+        return target == "mle" or freedom * np.log(2) / 2 > self._conflict + NEGLIGIBLE_FALL
+
+    @property
+    def _guess(self) -> np.ndarray:
+        guess = self.peaks["map"].first_guess
+        return self.start.x if guess is None else guess
+
+    def _improved_guess(self, target: Target) -> np.ndarray | None:
+        """The survey's best point, kept off the edges, where an ascent has no slope to follow."""
+        if not len(self._summits.get(target, ())):
+            return None
+        best = self._summits[target][0]
+        near = np.clip(best, self._guess - _LOG_MOVE, self._guess + _LOG_MOVE)
+        return np.where(self.density.prior.bounded, near, best)
+
+    @cached_property
+    def _conflict(self) -> float:
+        """How far the log prior falls from its centre to where the data points."""
+        prior = self.density.prior
+        centre, guess = (
+            prior.forward(x, self.choice, "map")[0]
+            for x in (prior.centre(self.choice), self._guess)
+        )
+        return float(centre - guess)
+
+    @property
+    def _is_torn(self) -> bool:
+        return self._conflict > _CONFLICT + self.density.size
+
+    def _take_survey(self, effort: int) -> Survey:
+        self.survey = Survey(self.density, self.choice, self._guess, effort)
+        self._summits = {t: self.survey.summits(t)[: _CLIMBS * effort] for t in _TARGETS}
+        return self.survey
+
+    def _shows_one_basin(self) -> bool:
+        """Whether only spreads and shapes could make a second peak, and the survey found none."""
+        is_plain = self.density.traits.concave and not (self._is_torn or self.start.given)
+        return bool(is_plain) and all(len(summits) == 1 for summits in self._summits.values())
+
+    def _search_all(self, survey: Survey, earlier: Mode | None) -> None:
+        centre = self.density.prior.centre(self.choice)
+        trimmed = trimmed_squares(self.peaks["mle"].sketch, self._guess)
+        for target, peaks in self.peaks.items():
+            peaks.begin(earlier or next(iter(self.peaks["map"].modes), None))
+            starts: list[np.ndarray | None] = [self.start.x] if self.start.given else []
+            if target == "mle" and not self.density.traits.regression:
+                starts.append(peaks.first_guess)
+            if target != "mle" and self._is_torn:
+                starts.append(peaks.prepared(centre, fit_locations=False))
+            if trimmed:
+                starts.append(survey.completed(*trimmed, target))
+            peaks.climb_from([*starts, *self._without_effects(peaks)])
+        self._share()
+        for effort in _EFFORTS[1:]:
+            if not self._learn_from(survey):
+                return
+            survey = self._take_survey(effort)
+        if self._learn_from(survey) and self.unsettled:
+            self._learn_from(self._take_survey(_CONFIRMING_EFFORT))
+
+    def _without_effects(self, peaks: Peaks) -> list[np.ndarray]:
+        """The fit without effects, if it comes close. A few precise groups can make it a peak, and
+        a subset may not have them.
+        """
+        prior = self.density.prior
+        scales = prior.mask(self.density.effect_scales) & prior.bounded
+        if not scales.any() or peaks.objective.target == "posterior" or not self.survey:
+            return []
+        x = self._guess - _VANISHING * scales
+        return [x] if peaks.objective.value(x) > peaks.modes[0].value - NEGLIGIBLE_FALL else []
+
+    def _share(self) -> None:
+        """Each target climbs from the others' peaks, and from those that this turns up."""
+        for owner in _TARGETS * 2:
+            modes = self.peaks[owner].modes
+            new = [mode for mode in modes if mode.status == "found" and mode not in self._shared]
+            self._shared.update(new)
+            for target in _TARGETS:
+                self.peaks[target].climb_from([m.inside for m in new] if target != owner else [])
+
+    def _learn_from(self, survey: Survey) -> bool:
+        """Climbs from what the survey shows, and says whether that calls for a closer look."""
+        before = {target: peaks.modes for target, peaks in self.peaks.items()}
+        for target, peaks in self.peaks.items():
+            peaks.climb_from(self._summits[target])
+        most = max(self._scan(survey, "map"), self._scan(survey, "mle"))
+        self._share()
+        self.unsettled = {
+            target
+            for target, peaks in self.peaks.items()
+            if peaks.modes[0].status == "found"
+            and peaks.modes[0].value > before[target][0].value + _HIGHER
+        }
+        posterior = self.peaks["posterior"].modes
+        least = posterior[0].value - NEGLIGIBLE_FALL / 2
+        is_new = any(mode.value > least and mode not in before["posterior"] for mode in posterior)
+        return bool(self.unsettled) or is_new or (most >= _RUGGED and survey.effort == _EFFORTS[0])
+
+    def _scan(self, survey: Survey, target: Target) -> int:
+        """Climbs from the peaks along each axis, and gives the most that one axis had."""
+        peaks, most = self.peaks[target], 0
+        for _ in range(_SCANS):
+            best = peaks.modes[0]
+            tops, count = survey.scan(best.inside, target)
+            peaks.climb_from(tops[: _CLIMBS * survey.effort // 2])
+            most = max(most, count)
+            if peaks.modes[0] is best:
+                break
+        return most

@@ -1,0 +1,77 @@
+"""The search for each target's highest mode, over all the discrete candidates."""
+
+from dataclasses import dataclass
+from functools import cached_property
+
+import numpy as np
+
+from bayesfit.density.marginal import make_objective
+from bayesfit.density.prior import Target
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.peaks import Peaks, Start
+from bayesfit.optimize.pool import Pool
+from bayesfit.optimize.survey import Population
+
+_SEARCHED_CHOICES = 4  # combinations that get the full search, after one ascent at each
+
+
+@dataclass(frozen=True, eq=False)
+class Search:
+    """`modes` are distinct, the reported one first. `by_choice` has each combination's best.
+
+    `has_one_peak` rests on a theorem. Without it, `populations` are what a look at the prior found,
+    and the search `is_settled` unless even the closest look still turned up a higher peak.
+    """
+
+    modes: tuple[Mode, ...]
+    by_choice: tuple[Mode, ...]
+    has_one_peak: bool = False
+    is_settled: bool = True
+    populations: tuple[Population, ...] = ()
+
+    @property
+    def best(self) -> Mode:
+        return self.modes[0]
+
+
+class Searcher:
+    """What it gives for one target does not depend on whether the others are asked for."""
+
+    def __init__(self, density: StructuredDensity, start: Start) -> None:
+        self.density, self.start = density, start
+        self.choices = range(len(density.prior.combinations))
+        self._pools: dict[int, Pool] = {}
+
+    def _quick(self, target: Target, earlier: list[Mode] | list[None]) -> list[Mode]:
+        objectives = (make_objective(self.density, target, k) for k in self.choices)
+        return [Peaks(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)]
+
+    @cached_property
+    def _quick_maps(self) -> list[Mode]:
+        return self._quick("map", [None] * len(self.choices))
+
+    def search(self, target: Target, earlier: Mode | None = None) -> Search:
+        """`earlier` is the peak of a model much like this one."""
+        with np.errstate(all="ignore"):
+            each, searched = {}, [0]
+            if len(self.choices) > 1:
+                maps = self._quick_maps
+                each = dict(enumerate(maps if target == "map" else self._quick(target, maps)))
+                ranked = sorted(each, key=lambda k: -each[k].value)[:_SEARCHED_CHOICES]
+                searched = [k for k in ranked if each[k].value > -np.inf and self.density.size]
+            pools = [self._pools.setdefault(k, Pool(self.density, self.start, k)) for k in searched]
+            others: list[Mode] = []
+            for pool in pools:
+                begin = self._quick_maps[pool.choice] if len(self.choices) > 1 else earlier
+                each[pool.choice], *rest = pool.modes(target, begin)
+                others += rest
+            modes = [*each.values(), *others]
+            surveys = [pool.survey for pool in pools if pool.survey and target == "posterior"]
+            return Search(
+                tuple(sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes),
+                tuple(each.values()),
+                all(pool.has_one_peak(target) for pool in pools),
+                not any(target in pool.unsettled for pool in pools),
+                tuple(survey.population for survey in surveys if survey.population),
+            )

@@ -1,0 +1,79 @@
+"""Which coefficients a separation really forces to infinity.
+
+The rows that are fitted perfectly leave a whole cone of directions along which the likelihood
+rises. Where the predictor is linear, a linear program tells whether a coefficient keeps its sign
+throughout that cone; if not, the data says nothing about it.
+"""
+
+import numpy as np
+
+from bayesfit.density.estimands import Estimands
+from bayesfit.optimize.mode import Mode
+
+_MOST_PROGRAMS = 60
+_ROWS_AT_A_TIME = 2_000
+
+
+def examine(
+    rows: Estimands, mode: Mode, infinite: np.ndarray, signs: np.ndarray
+) -> tuple[np.ndarray, np.ndarray | None]:
+    """The `infinite` rows whose sign is not forced, and the directions that move no predictor."""
+    density, level = rows.density, mode.flat
+    assert level is not None
+    assert mode.runaway is not None
+    unforced = np.zeros_like(infinite)
+    if level.shape[1] == 1:
+        return unforced, None
+    directions = np.column_stack([level, mode.runaway])
+    ahead, behind = (
+        density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1)
+    )
+    moves = (ahead - behind).T / 2
+    parts = []
+    for line in density.lines:
+        for predictor in line.predictors:
+            columns = moves[predictor.index].reshape(predictor.width, -1)
+            parts.append(predictor.times(columns).T.reshape(-1, moves.shape[1]))
+    shared = [moves[index.ravel()] for line in density.lines for index in line.shared]
+    changes = np.vstack(parts + shared)
+    matrix, margins = changes[:, :-1], changes[:, -1]
+    eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
+    idle = eigenvalues <= 1e-12 * eigenvalues[-1]
+    null = level @ vectors[:, idle]
+    simple = all(
+        len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines
+    )
+    still = all(np.abs(part).max() < 1e-6 for part in shared)
+    if simple and still and density.traits.regression:
+        moved = np.abs(margins) > 1e-6 * np.abs(margins).max()
+        constraints = (matrix * np.sign(margins)[:, None])[moved][
+            np.argsort(np.abs(margins[moved]))
+        ]
+        slopes = rows.slopes(mode.x, level, mode.choice)
+        for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
+            slope = signs[row] * slopes[row] @ vectors
+            is_free = np.abs(slope[idle]).sum() > 1e-5 * np.abs(slope).max()
+            unforced[row] = is_free or _can_separate_without(
+                constraints @ vectors[:, ~idle], slope[~idle]
+            )
+    return unforced, null
+
+
+def _can_separate_without(constraints: np.ndarray, slope: np.ndarray) -> bool:
+    """Whether some direction moves every separated row its way, while `slope` does not rise."""
+    from scipy.optimize import linprog
+
+    active = np.arange(len(constraints)) < _ROWS_AT_A_TIME
+    while True:
+        result = linprog(
+            np.zeros(len(slope)),
+            A_ub=np.vstack([-constraints[active], slope / np.abs(slope).max()]),
+            b_ub=np.append(-np.ones(active.sum()), 0.0),
+            bounds=(-1e6, 1e6),
+        )
+        if not result.success:
+            return False
+        broken = np.flatnonzero(~active & (constraints @ result.x < 0.5))
+        if not len(broken):
+            return True
+        active[broken[:_ROWS_AT_A_TIME]] = True

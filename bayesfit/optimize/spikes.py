@@ -1,0 +1,52 @@
+"""Spikes, at which a spread collapses onto a few rows. However high, a spike is no maximum."""
+
+import numpy as np
+
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.model.evaluate import Evaluator
+from bayesfit.model.pointwise import pointwise_loglik
+from bayesfit.optimize.mode import Mode
+
+_SPIKE_HEIGHT = 8.0  # in log density over the median row: a spread 3,000 times as narrow
+_FEWEST_IN_A_COMPONENT = 5  # rows, or a tenth of them all if that is less
+
+
+def without_spikes(density: StructuredDensity, modes: list[Mode]) -> list[Mode]:
+    """The modes that count. Where all are spikes, they are the only account there is."""
+    if len(modes) == 1:
+        return modes
+    usable = [mode for mode in modes if mode.value > -np.inf and not _is_spike(density, mode)]
+    if density.traits.mixture:
+        sound = [mode for mode in usable if mode.is_regular and _has_full_components(density, mode)]
+        usable = sound or [mode for mode in usable if mode.status == "found"] or usable
+    return usable or modes
+
+
+def _is_spike(density: StructuredDensity, mode: Mode) -> bool:
+    """Whether the ascent ran on as a few rows' densities soared. In an exact fit, all do."""
+    if mode.status == "found":
+        return False
+    parameters = density.parameters(mode.x, mode.choice)
+    each = (
+        pointwise_loglik(line, parameters, 1)[0]
+        for line in density.bound.observed
+        if not line.law.core.distribution.discrete
+    )
+    return any(rows.max() > np.median(rows) + _SPIKE_HEIGHT for rows in each)
+
+
+def _has_full_components(density: StructuredDensity, mode: Mode) -> bool:
+    """A few rows that happen to lie close together give a mixture a spike of finite height."""
+    lines = [
+        (line, law)
+        for line in density.bound.observed
+        for law in line.law.walk()
+        if "w" in law.arguments
+    ]
+    parameters = density.parameters(mode.x, mode.choice)
+    shares = Evaluator([law.arguments["w"] for _, law in lines])(parameters, 1)
+    return all(
+        w.reshape(-1, w.shape[-1]).mean(axis=0).min() * line.count
+        >= min(_FEWEST_IN_A_COMPONENT, line.count / 10)
+        for w, (line, _) in zip(shares, lines, strict=True)
+    )

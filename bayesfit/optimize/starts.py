@@ -1,0 +1,77 @@
+"""Where searches begin."""
+
+import numpy as np
+
+from bayesfit.density.objective import Objective
+from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.model.values import Known, walk
+
+_LOG_MOVES = np.array([s * m for m in (0.5, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32) for s in (1, -1)])
+_MAGNITUDES = np.array([s * 10.0**e for e in np.arange(-9, 10, 0.5) for s in (1, -1)])
+_MOST_SCANNED = 40
+
+
+def landmarks(density: StructuredDensity) -> np.ndarray:
+    """Values from the data, any of which a location or a threshold may lie near."""
+    lines = density.bound.observed
+    columns = [line.data for line in lines]
+    columns += [
+        v.array
+        for line in lines
+        for v in walk(line.law.values)
+        if isinstance(v, Known) and v.rows and v.ndim == 1
+    ][:4]
+    shares = np.linspace(0, 1, 61)
+    found = [
+        np.quantile(c.ravel()[:: 1 + c.size // 5000], shares, method="nearest") for c in columns
+    ]
+    values = np.unique(np.concatenate(found))
+    return values[np.isfinite(values)]
+
+
+def _alternatives(objective: Objective, x: np.ndarray, j: int, marks: np.ndarray) -> np.ndarray:
+    """`x` with other values of one coordinate, in increasing order."""
+    if objective.bounded[j]:
+        tried = np.concatenate([x[j] + _LOG_MOVES, np.log(marks[marks > 0])])
+        tried = np.concatenate([tried, np.linspace(-5, 5, 41)]) if len(marks) else tried
+    else:
+        tried = np.concatenate([marks, _MAGNITUDES])
+    points = np.tile(x, (len(tried), 1))
+    points[:, j] = np.sort(tried)
+    return points
+
+
+def scan_logs(objective: Objective, x: np.ndarray) -> np.ndarray:
+    """Brings each scale to the right order of magnitude."""
+    logs = np.flatnonzero(objective.bounded).tolist()
+    if not 0 < len(logs) <= _MOST_SCANNED:
+        return x
+    value = objective.value(x)
+    for j in logs:
+        points = _alternatives(objective, x, j, np.zeros(0))
+        values = objective.values(points)
+        if values.max() > value + 2:
+            # Of nearly equal points, the nearest: a far one may lie where the gradient is gone.
+            near = np.where(
+                values >= values.max() - 1, np.abs(points[:, j] - x[j]), np.inf
+            ).argmin()
+            x, value = points[near], values[near]
+    return x
+
+
+def possible(objective: Objective, x: np.ndarray) -> np.ndarray | None:
+    """A point near `x` at which the data could have arisen."""
+    if np.isfinite(objective.gradient(x)[0]):
+        return x
+    marks, generator = landmarks(objective.density), np.random.default_rng(0)
+    batches = [_alternatives(objective, x, j, marks) for j in range(min(len(x), _MOST_SCANNED))]
+    scattered = generator.choice(_MAGNITUDES, (500, len(x)))
+    batches.append(np.where(objective.bounded, generator.normal(x, 6, scattered.shape), scattered))
+    batches.append(x + generator.normal(size=(100, len(x))))
+    for points in batches if len(x) else ():
+        values = objective.values(points)
+        order = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
+        for point in points[order[:10]]:
+            if np.isfinite(objective.gradient(point)[0]):
+                return point
+    return None

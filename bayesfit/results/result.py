@@ -1,0 +1,81 @@
+"""A fit as data: up to three answers, and what the user must know about them."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from bayesfit.binding.declaration import Declaration
+from bayesfit.errors import NotComputedError, SpecError
+from bayesfit.findings import METHOD_NAMES, Finding
+from bayesfit.results.point import PointEstimate
+from bayesfit.results.posterior import Posterior
+from bayesfit.results.problem import Problem
+
+_POINT_COLUMNS = {"estimate": "", "se": "_se", "lower": "_lower", "upper": "_upper"}
+_POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper", "median")
+
+
+@dataclass(frozen=True, eq=False, repr=False)
+class Result:
+    """`model` has every default prior written out. `seed` repeats the draws."""
+
+    model: Declaration
+    problem: Problem
+    answers: dict[str, PointEstimate | Posterior]
+    findings: tuple[Finding, ...]
+    seed: int
+
+    @property
+    def methods(self) -> tuple[str, ...]:
+        return tuple(method for method in METHOD_NAMES if method in self.answers)
+
+    @property
+    def level(self) -> float:
+        return self.problem.level
+
+    def answer(self, method: str) -> PointEstimate | Posterior:
+        if not isinstance(method, str) or method not in METHOD_NAMES:
+            raise SpecError(f'method must be "mle", "map" or "posterior", not {method!r}')
+        if method not in self.answers:
+            wanted = tuple(m for m in METHOD_NAMES if m in self.answers or m == method)
+            raise NotComputedError(
+                f"this fit has no {METHOD_NAMES[method]}, because it was not asked for; fit again "
+                f"with methods={wanted}, or --methods {','.join(wanted)}"
+            )
+        return self.answers[method]
+
+    def _point(self, method: str) -> PointEstimate:
+        answer = self.answer(method)
+        assert isinstance(answer, PointEstimate)
+        return answer
+
+    @property
+    def mle(self) -> PointEstimate:
+        return self._point("mle")
+
+    @property
+    def map(self) -> PointEstimate:
+        return self._point("map")
+
+    @property
+    def posterior(self) -> Posterior:
+        answer = self.answer("posterior")
+        assert isinstance(answer, Posterior)
+        return answer
+
+    def compare(self, effects: bool = False) -> pd.DataFrame:
+        """The three answers side by side; NaN for one that was not computed."""
+        rows = self.problem.all_rows if effects else self.problem.rows
+        columns: dict[str, pd.Series | float] = {}
+        for method in ("mle", "map"):
+            table = None
+            if method in self.answers:
+                point = self._point(method)
+                table = pd.concat([point.table, point.effects]) if effects else point.table
+            for column, suffix in _POINT_COLUMNS.items():
+                columns[method + suffix] = np.nan if table is None else table[column]
+        table = self.posterior.centres(rows.names) if "posterior" in self.answers else None
+        for column in _POSTERIOR_COLUMNS:
+            columns[f"posterior_{column}"] = np.nan if table is None else table[column]
+        return pd.DataFrame(columns, index=pd.Index(rows.names, dtype="str"))
