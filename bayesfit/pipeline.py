@@ -134,10 +134,10 @@ class _Solver:
             return self._guarded("mle", check, lambda _: [])
 
     def _no_marginal(self, method: str) -> Finding:
-        not_integrable = {parameter.name for parameter in self.density.not_integrable}
+        not_integrable = set(self.density.not_integrable)
         quantities = self.problem.effect_rows.quantities
         names = [q.name for q in quantities if q.value.unknowns & not_integrable]
-        laws = {p.law.name for p in self.density.not_integrable if p.role == "other effect"}
+        laws = set(filter(None, self.density.not_integrable.values()))
         cause = (
             f"follow {listing(sorted(laws))}, and only Normal effects can be integrated out"
             if laws

@@ -12,7 +12,7 @@ from bayesfit.analysis.new_groups import Function
 from bayesfit.binding.new_data import Newcomer
 from bayesfit.density.marginal import make_objective
 from bayesfit.intervals.row_estimates import row_estimates
-from bayesfit.intervals.satterthwaite import find_freedom, spread_coordinates
+from bayesfit.intervals.satterthwaite import find_freedom
 from bayesfit.intervals.small_samples import residual_freedom, t_multiple
 from bayesfit.model.evaluate import Draws
 from bayesfit.optimize.separation import examine
@@ -84,7 +84,7 @@ class Neighbourhood:
             return normal, normal
         by_rows = float(t_multiple(*residual_freedom(self.density, mode), level))
         if not self.density.effects:
-            return by_rows if spread_coordinates(self.density).any() else normal, normal
+            return by_rows if self.density.spreads.any() else normal, normal
         objective = make_objective(self.density, self.answer.method, mode.choice)
         freedom = find_freedom(objective, rows, mode, row_estimates(rows, mode).slopes)
         if freedom is None:

@@ -18,6 +18,7 @@ from pytensor.tensor.elemwise import Elemwise
 from bayesfit.backend.elementwise import Kernel, array_form
 from bayesfit.backend.kernels import broadcaster, kernel_for
 
+CELLS_IN_A_MICROSECOND = 100  # about how many rows a typical log density gets through
 _PASS_THROUGH = {
     *("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"),
     *("CheckAndRaise", "Assert", "ZeroGrad", "DisconnectedGrad", "SpecifyAssumptions"),

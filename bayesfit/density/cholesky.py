@@ -56,3 +56,13 @@ class Cholesky:
         if self._root is not None and vector.ndim == 1:
             return lapack.dtrtrs(self._root, vector, lower=1, trans=transposed)[0]
         return np.matvec(self.inverse.mT if transposed else self.inverse, vector)
+
+
+def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
+    """B with B' matrix B = I, if the matrix is positive definite with no pivot below `least`."""
+    if not matrix.size:
+        return matrix
+    factor, failed = lapack.dpotrf(matrix, lower=0)
+    if failed or not np.diag(factor).min() ** 2 > least:
+        return None
+    return lapack.dtrtri(factor, lower=0)[0]

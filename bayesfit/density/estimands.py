@@ -5,21 +5,16 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.density.log_density import LogDensity
 from bayesfit.model.bound import Circle, Quantity
-from bayesfit.model.evaluate import Evaluator
-
-_COUPLED = ("Dirichlet", "Ordered")
 
 
 class Estimands:
-    def __init__(self, density: StructuredDensity, quantities: Sequence[Quantity]) -> None:
+    def __init__(self, density: LogDensity, quantities: Sequence[Quantity]) -> None:
         self.density, self.quantities = density, tuple(quantities)
         self.names = tuple(row for quantity in quantities for row in quantity.rows)
         self.kinds = np.array([q.kind for q in quantities for _ in q.rows], dtype=str)
-        plain = {
-            row for p in density.prior.continuous if p.law.name not in _COUPLED for row in p.rows
-        }
+        plain = {row for p in density.prior.continuous if not p.is_coupled for row in p.rows}
         # Whether the row is a monotone function of one linear combination of the coordinates.
         self._owners = [quantity for quantity in quantities for _ in quantity.rows]
         prior = density.prior
@@ -31,7 +26,7 @@ class Estimands:
         self.is_coordinate = np.array(
             [q in linear or row in plain for q, row in zip(self._owners, self.names, strict=True)]
         )
-        self._evaluator = Evaluator([quantity.value for quantity in quantities])
+        self._evaluator = density.evaluator(quantities)
 
     @cached_property
     def circle(self) -> Circle:
@@ -52,7 +47,7 @@ class Estimands:
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None
     ) -> list[np.ndarray]:
         """Each quantity in its own shape, for a batch of points."""
-        return self._evaluator(self.density.parameters(x, choice, z), len(x))
+        return self._evaluator(x, choice, z)
 
     def __call__(
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None

@@ -5,11 +5,10 @@ from functools import cached_property
 import numpy as np
 
 from bayesfit.backend.threads import in_batches
+from bayesfit.density.conditional import Conditionals
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import points_at_a_time
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.conditional import Conditionals
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.density.structured.effects import effects_of
 
 _OVERHEAD = 0.3  # microseconds for each point, whatever the model
 
@@ -19,17 +18,17 @@ class Landscape:
     best near `anchor`, a point at the combination `choice`.
     """
 
-    def __init__(self, density: StructuredDensity, anchor: np.ndarray, choice: int) -> None:
+    def __init__(self, density: LogDensity, anchor: np.ndarray, choice: int) -> None:
         self.density, self.anchor, self.choice = density, anchor, choice
-        self.is_exact = not density.effects or density.traits.gaussian_effects
+        self.is_exact = not density.effects or density.latent.is_gaussian
         self.cost = _OVERHEAD + (
-            5 * density.cost + effects_of(density).layout.cost if density.effects else density.cost
+            5 * density.cost + density.latent.cost if density.effects else density.cost
         )
 
     @cached_property
     def conditionals(self) -> Conditionals:
         c = self.density.prior.forward(self.anchor, self.choice, "posterior")[1]
-        return Conditionals(self.density, c)
+        return Conditionals(self.density.latent, c)
 
     def parts(self, points: np.ndarray, target: Target, choice: int) -> tuple[np.ndarray, ...]:
         """The target's terms besides the likelihood, and the log-likelihood."""

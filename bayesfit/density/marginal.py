@@ -3,42 +3,37 @@
 That is exact when the effects' conditional density is Normal, as in a linear mixed model.
 """
 
-from collections import defaultdict
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
+from bayesfit.density.latent import Conditional
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.density.structured.effects import Conditional, effect_predictors, effects_of
-from bayesfit.density.structured.likelihood import Block, Slots
 
 _HESSIAN_STEP = 1e-4
 _STEEP = 1e4  # a curvature at which that step is a hundredth of a standard error
 _REMEASUREMENTS = 2
-_THIRD_DERIVATIVE_STEP = 1e-3
 
 
-def make_objective(density: StructuredDensity, target: Target, choice: int = 0) -> Objective:
+def make_objective(density: LogDensity, target: Target, choice: int = 0) -> Objective:
     return (Marginal if density.effects else Objective)(density, target, choice)
 
 
 class Marginal(Objective):
-    def __init__(self, density: StructuredDensity, target: Target, choice: int = 0) -> None:
+    def __init__(self, density: LogDensity, target: Target, choice: int = 0) -> None:
         super().__init__(density, target, choice)
-        self.effects = effects_of(density)
-        layout = self.effects.layout
-        steps = 3 if self.effects.is_gaussian else 10
-        self.cost = steps * (150 + density.cost + layout.cost)
+        self.latent = density.latent
+        steps = 3 if self.latent.is_gaussian else 10
+        self.cost = steps * (150 + density.cost + self.latent.cost)
         self._z = np.zeros(density.effect_count)
 
     def conditional(self, c: np.ndarray) -> Conditional | None:
-        found = self.effects.mode(c, self._z)
+        found = self.latent.mode(c, self._z)
         if found is None and self._z.any():
-            found = self.effects.mode(c, np.zeros_like(self._z))
-        if found is not None and not self.effects.is_gaussian:
+            found = self.latent.mode(c, np.zeros_like(self._z))
+        if found is not None and not self.latent.is_gaussian:
             self._z = found.z
         return found
 
@@ -51,7 +46,7 @@ class Marginal(Objective):
         return (
             (-np.inf, np.zeros(0))
             if found is None
-            else (found.marginal, self._marginal_gradient(c, found))
+            else (found.marginal, self.latent.marginal_gradient(c, found))
         )
 
     def values(self, points: np.ndarray) -> np.ndarray:
@@ -59,68 +54,6 @@ class Marginal(Objective):
         values = np.array([self.value(x) for x in points])
         self._z = kept
         return values
-
-    def _marginal_gradient(self, c: np.ndarray, found: Conditional) -> np.ndarray:
-        """The marginal log-likelihood's gradient in the coefficients.
-
-        The log determinant depends on them in three ways: through the effects' scales, through the
-        rows' weights, and through the mode, which moves the weights too.
-        """
-        effects, cotangent = self.effects, np.zeros(len(c))
-        spreads: list[dict[tuple[int, int], Any]] = [defaultdict(float) for _ in effects.blocks]
-        entries = zip(effects.layout.pairs, effects.owners, found.factor.covariances(), strict=True)
-        for pair, (b, k, m), covariances in entries:
-            by_row, first, second = pair.by_row(covariances), pair.first.scale, pair.second.scale
-            weighted = (found.weights[b][k, m] * by_row).sum()
-            spreads[b][k, m] += c[first] * c[second] * by_row
-            cotangent[first] -= c[second] * weighted
-            if pair.first is not pair.second:
-                spreads[b][m, k] += c[first] * c[second] * by_row
-                cotangent[second] -= c[first] * weighted
-        each = list(zip(effects.blocks, found.slots, found.slopes, spreads, strict=True))
-        extras = [self._through_weights(block, slots, spread) for block, slots, _, spread in each]
-        shift = None if effects.is_gaussian else found.factor.solve(effects.gathered(extras, c))
-        for (block, slots, slopes, _), extra in zip(each, extras, strict=True):
-            total = [a + b for a, b in zip(slopes, extra, strict=True)]
-            if shift is not None and effect_predictors(block):
-                moves = {k: block.predictors[k].effects(c, shift) for k in effect_predictors(block)}
-                total = [
-                    a + b
-                    for a, b in zip(total, block.hessian_vector_product(slots, moves), strict=True)
-                ]
-                cotangent += block.effect_gradients(slopes, c, shift)[1]
-            cotangent += (
-                block.pullback(total, len(c)) + block.effect_gradients(total, c, found.z)[1]
-            )
-        return cotangent
-
-    def _through_weights(
-        self, block: Block, slots: Slots, spread: dict[tuple[int, int], Any]
-    ) -> Slots:
-        """The gradient of half of each row's second derivative times its variance.
-
-        A difference of second derivatives gives it without a graph of the third.
-        """
-        names = effect_predictors(block)
-        if len(names) > 1:
-            matrix = np.array([[spread[k, m] for k in names] for m in names])
-            eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(matrix.T))
-            roots = (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]).T
-        else:
-            roots = np.array([[np.sqrt(np.maximum(spread[k, k], 0))] for k in names])
-        total = [np.zeros(shape) for shape in block.shapes]
-        for root in roots:
-            direction = dict(zip(names, root, strict=True))
-            for step in (_THIRD_DERIVATIVE_STEP, -_THIRD_DERIVATIVE_STEP):
-                moved = [
-                    slot + step * direction[k] if k in direction else slot
-                    for k, slot in enumerate(slots)
-                ]
-                for so_far, products in zip(
-                    total, block.hessian_vector_product(moved, direction), strict=True
-                ):
-                    so_far += products / (4 * step)
-        return total
 
     def given_effects(self, x: np.ndarray) -> Curvature:
         """The curvature that there would be if the effects were known.

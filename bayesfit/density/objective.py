@@ -5,11 +5,11 @@ from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
-from scipy.linalg import lapack
 
 from bayesfit.backend.threads import in_batches
+from bayesfit.density.cholesky import inverse_factor
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.density import StructuredDensity
 
 HessianAlong = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 CHEAP = 150.0  # microseconds of arithmetic, below which a call's overhead is most of its cost
@@ -34,19 +34,8 @@ class Curvature:
         return np.linalg.solve(self.axes, move)
 
 
-def inverse_factor(matrix: np.ndarray, least: float) -> np.ndarray | None:
-    """B with B' matrix B = I, if the matrix is positive definite with no pivot below `least`."""
-    if not matrix.size:
-        return matrix
-    factor, failed = lapack.dpotrf(matrix, lower=0)
-    if failed or not np.diag(factor).min() ** 2 > least:
-        return None
-    return lapack.dtrtri(factor, lower=0)[0]
-
-
-def points_at_a_time(density: StructuredDensity) -> int:
-    prior = density.prior
-    return max(_BATCH_CELLS // max(prior.count, prior.size, prior.rows, 1), 1)
+def points_at_a_time(density: LogDensity) -> int:
+    return max(_BATCH_CELLS // density.widest, 1)
 
 
 class Objective:
@@ -55,7 +44,7 @@ class Objective:
     NaN counts as impossible, and so does +inf, which comes only from an underflow.
     """
 
-    def __init__(self, density: StructuredDensity, target: Target, choice: int = 0) -> None:
+    def __init__(self, density: LogDensity, target: Target, choice: int = 0) -> None:
         self.density, self.target, self.choice = density, target, choice
         self.prior, self.size, self.bounded = density.prior, density.size, density.prior.bounded
         self.cost = density.cost
@@ -74,7 +63,7 @@ class Objective:
         return float(self.density.log_likelihood(c))
 
     def likelihood_gradient(self, c: np.ndarray) -> tuple[float, np.ndarray]:
-        return self.density.likelihood_gradient(c)[:2]
+        return self.density.likelihood_gradient(c)
 
     def _remembered(self, c: np.ndarray) -> tuple[float, np.ndarray]:
         """Keeps the last gradient, since each stage of a search starts where another has ended."""
@@ -122,7 +111,7 @@ class Objective:
         cotangent = (self._remembered(c) if z is None else self.density.likelihood_gradient(c, z))[
             1
         ]
-        step = max(_BATCH_CELLS // max(self.prior.count, self.prior.rows, 1), 1)
+        step = points_at_a_time(self.density)
 
         def along(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             parts = [

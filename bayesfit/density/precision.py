@@ -1,11 +1,11 @@
-"""The precision matrix of the group effects, I + Z'WZ, factored without ever being dense.
+"""The precision matrix of the group effects, Q + Z'WZ, factored without ever being dense.
 
 Effects are split in two. Those of the largest factors fall into small independent blocks: one for
 each group, or for each outer group with those nested in it. The rest, from factors crossed with
 them, meet in one Schur complement.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cached_property
 from typing import Any
 
@@ -16,49 +16,30 @@ from scipy.sparse.csgraph import connected_components
 from bayesfit import limits
 from bayesfit.density.cholesky import Cholesky, inverse_cholesky
 from bayesfit.density.crossing import Crossing
-from bayesfit.density.structured.predictor import EffectColumns, scatter
 from bayesfit.errors import SpecError
 
-_LARGEST_BLOCK = 32
+_LARGEST_BLOCK = 32  # effects; each block is inverted as a dense matrix
+_WIDEST_BAND = 8  # so that cutting a chain leaves three quarters of it in blocks
+_PADDING = 5  # how many times the effects' number the blocks may take, once all are one size
 _DENSE_CELLS = 300_000
 _CELLS_AT_A_TIME = 2_000_000
 
 
-class Pair:
-    """The entries of Z'WZ that two lanes of one line make."""
-
-    def __init__(self, first: EffectColumns, second: EffectColumns) -> None:
-        self.first, self.second = first, second
-        self.dense = first.dense or second.dense
-        if self.dense:
-            (rows, self._left), (columns, self._right) = _matrix(first), _matrix(second)
-            self.rows, self.columns = np.repeat(rows, len(columns)), np.tile(columns, len(rows))
-            return
-        span = int(second.index.max()) + 1
-        cells, self._cell = np.unique(first.index * span + second.index, return_inverse=True)
-        self.rows, self.columns = np.divmod(cells, span)
-        self._product = first.values * second.values
-
-    def gram(self, weights: np.ndarray) -> np.ndarray:
-        if not self.dense:
-            return scatter(self._cell, self._product * weights, len(self.rows))
-        if weights.ndim > 1:
-            return np.stack([self.gram(each) for each in weights])
-        return np.asarray(self._left.T @ (self._right * weights[:, None])).ravel()
-
-    def by_row(self, covariances: np.ndarray) -> np.ndarray:
-        """Each row's covariance between the two lanes, from that of the effects at the entries."""
-        if not self.dense:
-            return self._product * covariances[self._cell]
-        spread = self._left @ covariances.reshape(self._left.shape[1], -1)
-        return np.asarray((self._right * spread).sum(axis=1))
+def scatter(index: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
+    """Sums `amounts`, or each of a batch of them, into `count` bins."""
+    if amounts.ndim == 1:
+        return np.bincount(index, amounts, count)
+    bins = (np.arange(len(amounts))[:, None] * count + index).ravel()
+    return np.bincount(bins, amounts.ravel(), count * len(amounts)).reshape(len(amounts), count)
 
 
-def _matrix(effect: EffectColumns) -> tuple[np.ndarray, Any]:
-    if effect.dense:
-        return effect.index, effect.values
-    effects, columns = np.unique(effect.index, return_inverse=True)
-    return effects, sparse.csr_array((effect.values, (np.arange(len(columns)), columns)))
+def _is_chain(rows: np.ndarray, columns: np.ndarray) -> bool:
+    """Whether links run unbroken past more effects than a block can hold."""
+    low, high = np.minimum(rows, columns), np.maximum(rows, columns)
+    if not (low < high).any():
+        return False
+    spanned = np.cumsum(np.bincount(low, minlength=high.max() + 1) - np.bincount(high)) > 0
+    return bool(np.diff(np.flatnonzero(np.append(True, ~spanned))).max() > _LARGEST_BLOCK)
 
 
 def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slice]) -> np.ndarray:
@@ -68,7 +49,16 @@ def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slic
     for factor in sorted(factors, key=lambda factor: factor.start - factor.stop):
         tried = chosen.copy()
         tried[factor] = True
+        own = tried[rows] & tried[columns] & ~chosen[rows] & ~chosen[columns]
+        if (
+            _is_chain(rows[own], columns[own])
+            and 0 < (band := np.abs(rows - columns)[own].max(initial=0)) <= _WIDEST_BAND
+        ):
+            # A chain, as of times, falls into blocks once a few links are taken out.
+            tried[factor] = np.arange(factor.stop - factor.start) % _LARGEST_BLOCK >= band
         inside = tried[rows] & tried[columns]
+        if not tried.any():
+            continue
         links = sparse.coo_array(
             (np.ones(inside.sum()), (rows[inside], columns[inside])), (count, count)
         )
@@ -76,7 +66,7 @@ def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slic
             connected_components(links, directed=False)[1][tried], return_inverse=True
         )[1]
         sizes = np.bincount(labels)
-        if sizes.max() <= _LARGEST_BLOCK and len(sizes) * sizes.max() <= 5 * tried.sum():
+        if sizes.max() <= _LARGEST_BLOCK and len(sizes) * sizes.max() <= _PADDING * tried.sum():
             chosen, blocks[tried] = tried, labels
     return blocks
 
@@ -85,13 +75,17 @@ class Layout:
     """Where each entry of the matrix is kept: in `blocks`, in `cross` or in `rest`."""
 
     def __init__(
-        self, pairs: Sequence[Pair], factors: Sequence[slice], repeats: Sequence[np.ndarray]
+        self,
+        rows: np.ndarray,
+        columns: np.ndarray,
+        mirrored: np.ndarray,
+        factors: Sequence[slice],
+        unit_entries: Callable[[], np.ndarray],
     ) -> None:
-        """`repeats` has the frequency weights of each pair's rows."""
-        self.pairs, self._repeats = pairs, repeats
-        rows = np.concatenate([pair.rows for pair in pairs])
-        columns = np.concatenate([pair.columns for pair in pairs])
-        self.ends = np.cumsum([len(pair.rows) for pair in pairs])
+        """Entries are at `rows` and `columns`, and at the transposed places too if `mirrored`.
+        `unit_entries` gives them for rows and effects that all have a scale of 1.
+        """
+        self._unit_entries = unit_entries
         blocks = _choose_blocks(rows, columns, factors)
         self.count = len(blocks)
         self.blocked, self.others = np.flatnonzero(blocks >= 0), np.flatnonzero(blocks < 0)
@@ -109,7 +103,7 @@ class Layout:
         )
         within = np.arange(len(self.blocked)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.padded = self.groups * self.side
-        # An effect's seat: its place in the padded blocks, or after them among the rest.
+        # An effect's place in the padded blocks, or after them among the rest.
         self.permutation = np.empty(self.count, dtype=np.intp)
         self.permutation[self.blocked] = blocks[self.blocked] * self.side + within
         self.permutation[self.others] = self.padded + np.arange(self.coupled)
@@ -122,10 +116,6 @@ class Layout:
         self.rest_start = self.padded * self.side + len(self.cross_cells)
         self.places = self._places(i, j)
         self.places[crossing] = self.padded * self.side + np.searchsorted(self.cross_cells, cells)
-        # Two lanes also make the mirrored entries, which `cross` keeps only once.
-        mirrored = np.repeat(
-            [p.first is not p.second for p in pairs], np.diff(self.ends, prepend=0)
-        )
         self._mirrored = np.flatnonzero(mirrored & ~crossing)
         self._all_places = np.concatenate([self.places, self._places(j, i)[self._mirrored]])
 
@@ -140,17 +130,15 @@ class Layout:
     @property
     def cost(self) -> float:
         """About how many microseconds one factorization takes."""
-        products = sum(len(pair.rows) for pair in self.pairs if pair.dense)
         crossing = (
             self.padded * self.coupled**2 / 2e4 if self.is_dense else len(self.cross_cells) / 10
         )
-        return (self.cells + products) / 100 + crossing + self.coupled**3 / 3e4
+        return self.cells / 100 + crossing + self.coupled**3 / 3e4
 
     @cached_property
     def crossing(self) -> Crossing:
         """The sparse form of `cross`."""
-        counts = np.concatenate([p.gram(w) for p, w in zip(self.pairs, self._repeats, strict=True)])
-        counts = scatter(self.places, counts, self.rest_start + self.coupled**2)
+        counts = scatter(self.places, self._unit_entries(), self.rest_start + self.coupled**2)
         places = np.divmod(self.cross_cells, self.coupled)
         entries = counts[self.padded * self.side : self.rest_start]
         return Crossing(sparse.csr_array((entries, places), (self.padded, self.coupled)))
@@ -158,7 +146,7 @@ class Layout:
     def noise_basis(self) -> Iterator[np.ndarray]:
         """Batches of noise vectors that reveal the variance of anything within one block.
 
-        Blocks are independent given the rest, so one vector serves the same seat of them all.
+        Blocks are independent given the rest, so one vector serves the same place in them all.
         """
         permutation = np.where(
             self.permutation < self.padded,
@@ -169,15 +157,8 @@ class Layout:
         for start in range(0, total, step):
             yield (permutation == np.arange(start, min(start + step, total))[:, None]) * 1.0
 
-    def factor(self, grams: Sequence[np.ndarray], c: np.ndarray) -> "Factor":
-        """`c` may be a batch, if the layout is dense."""
-        entries = np.concatenate(
-            [
-                gram * (c[..., pair.first.scale] * c[..., pair.second.scale])[..., None]
-                for pair, gram in zip(self.pairs, grams, strict=True)
-            ],
-            axis=-1,
-        )
+    def factor(self, entries: np.ndarray) -> "Factor":
+        """Of the identity plus those entries, which may be a batch if the layout is dense."""
         entries = np.concatenate([entries, entries[..., self._mirrored]], axis=-1)
         return Factor(self, scatter(self._all_places, entries, self.rest_start + self.coupled**2))
 
@@ -253,8 +234,8 @@ class Factor:
     def solve(self, gradient: np.ndarray) -> np.ndarray:
         return self.colour(self.whiten(gradient))
 
-    def covariances(self) -> list[np.ndarray]:
-        """H⁻¹ at each pair's entries."""
+    def covariances(self) -> np.ndarray:
+        """H⁻¹ at the layout's entries."""
         layout = self.layout
         side, coupled = layout.side, layout.coupled
         own = self.blocks.mT @ self.blocks if side > 1 else self.blocks**2
@@ -272,4 +253,4 @@ class Factor:
                 inside = slice(*np.searchsorted(layout.cross_cells, [first, first + spread.size]))
                 cross[inside] = -spread.ravel()[layout.cross_cells[inside] - first]
         entries = np.concatenate([own.ravel(), cross, rest.ravel()])
-        return np.split(entries[layout.places], layout.ends[:-1])
+        return entries[layout.places]

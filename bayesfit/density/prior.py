@@ -4,33 +4,78 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import product
+from math import prod
 from typing import Any, Literal
 
 import numpy as np
-import pymc as pm
 import pytensor.tensor as pt
-from pymc.distributions.distribution import support_point
 
 from bayesfit.backend.derivatives import Derivatives, without_idle_nans
+from bayesfit.backend.packing import Packing
 from bayesfit.backend.program import Program, Routine
 from bayesfit.backend.rewrites import prepare
-from bayesfit.model.bound import Parameter
-from bayesfit.model.graph import Graph, compiled, input_arrays
-from bayesfit.model.pymc_model import Bounds, add_parameter, fixed_bounds
-from bayesfit.model.values import Value, walk
+from bayesfit.model.values import Shape
 
 Target = Literal["mle", "map", "posterior", "interior"]
 # How much of the log prior, and of the transforms' log Jacobian, each target includes. The
 # likelihood with the Jacobian alone vanishes on every edge, so its peak is in the interior.
 _WEIGHTS = {"mle": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (1.0, 1.0), "interior": (0.0, 1.0)}
+_DEEPEST_HIERARCHY = 5  # of priors on priors, through which a start is passed down
+_GENERIC = 1 / np.pi  # a coordinate at which no transform's slope happens to vanish
+PAST_THE_EDGE = 2000.0  # a coordinate at which every transform has rounded to its limit
 
 
-@dataclass(frozen=True)
-class _Programs:
-    forward: Program
-    backward: Derivatives
-    declared: Program
-    start: Program
+@dataclass(frozen=True, eq=False)
+class Variable:
+    """A parameter, as the algorithms know it.
+
+    `parents` are those that its prior depends on. A discrete one takes the whole numbers in
+    `states`. `rows` names its elements where the user sees them unchanged, and `default` marks a
+    prior that bayesfit chose. `has_kink` is for a Laplace prior with a fixed centre.
+    """
+
+    name: str
+    shape: Shape
+    point_shape: Shape  # of its coordinates, which are fewer for shares
+    transform: Any
+    parents: frozenset[str] = frozenset()
+    states: tuple[int, ...] = ()
+    rows: tuple[str, ...] = ()
+    default: bool = False
+    improper: bool = False
+    uniform: bool = False
+    has_kink: bool = False
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
+    def is_coupled(self) -> bool:
+        """Whether an element rests on several coordinates, as shares and ordered values do."""
+        steps = getattr(self.transform, "transform_list", [self.transform])
+        return any(getattr(step, "ndim_supp", 0) for step in steps)
+
+    @property
+    def is_ordered(self) -> bool:
+        return self.is_coupled and self.point_shape == self.shape
+
+
+@dataclass(frozen=True, eq=False)
+class PriorGraph:
+    """Tensors of the `free` coordinates and the `chosen` states. `start` gives the coordinates of
+    the `given` values. `kinks` has the centre and the scale of each variable that has one.
+    """
+
+    free: Sequence[Any]
+    chosen: Sequence[Any]
+    given: Sequence[Any]
+    start: Sequence[Any]
+    declared: Sequence[Any]
+    coefficients: Sequence[Any]
+    kinks: Sequence[Any]
+    log_prior: Any
+    log_jacobian: Any
 
 
 def _flat(tensors: Sequence[Any]) -> Any:
@@ -38,97 +83,49 @@ def _flat(tensors: Sequence[Any]) -> Any:
     return pt.concatenate(parts) if parts else pt.zeros((0,))
 
 
-def _build(
-    graph: Graph,
-    parameters: Sequence[Parameter],
-    bounds: Sequence[Bounds],
-    coefficients: Sequence[Value],
-    log_jacobians: Sequence[Value],
-) -> _Programs:
-    with pm.Model(model=None) as model:
-        for parameter, ends in zip(parameters, bounds, strict=True):
-            add_parameter(graph, parameter, ends)
-    variables = [graph.variables[parameter.name] for parameter in parameters]
-    points = [model.rvs_to_values[variable] for variable in variables]
-    zero = pt.constant(np.float64(0))
-    log_prior = pt.add(zero, *(graph.tensor(value) * -1 for value in log_jacobians))
-    log_jacobian = -log_prior
-    given, starts = [], []
-    for parameter, variable, point in zip(parameters, variables, points, strict=True):
-        transform, inputs = model.rvs_to_transforms[variable], variable.owner.inputs
-        log_prior += pm.logp(variable, variable, warn_rvs=False).sum()
-        if transform is not None:
-            log_jacobian += transform.log_jac_det(point, *inputs).sum()
-        if parameter.role != "choice":
-            given.append(pt.tensor(dtype="float64", shape=parameter.shape))
-            start = pt.switch(pt.isnan(given[-1]), support_point(variable), given[-1])
-            starts.append(start if transform is None else transform.forward(start, *inputs))
-    tensors = [log_prior, log_jacobian, _flat(starts), *variables]
-    tensors += [graph.tensor(value) for value in coefficients]
-    log_prior, log_jacobian, start, *rest = model.replace_rvs_by_values(tensors)
-    free = [
-        p for p, parameter in zip(points, parameters, strict=True) if parameter.role != "choice"
-    ]
-    chosen = [point for point in points if point not in free]
-    leading = [*free, *chosen]
-    declared = Program([*leading, *graph.inputs], rest[: len(variables)])
-    start_program = Program([*leading, *given, *graph.inputs], [start])
-    log_prior, log_jacobian, *parts = prepare([log_prior, log_jacobian, *rest[len(variables) :]])
-    weights, cotangent = [pt.dscalar(), pt.dscalar()], pt.dvector()
-    total, flat = weights[0] * log_prior + weights[1] * log_jacobian, _flat(parts)
-    data = [*weights, *graph.inputs]
-    backward = Derivatives(
-        total + (cotangent * flat).sum(), free, data, [*chosen, cotangent], also=[cotangent]
-    )
-    return _Programs(Program([*leading, *data], [total, flat]), backward, declared, start_program)
+class PriorPrograms:
+    """They take `data` as their last inputs, and so serve any data."""
+
+    def __init__(self, graph: PriorGraph, data: Sequence[Any] = ()) -> None:
+        leading = [*graph.free, *graph.chosen]
+        self.declared = Program([*leading, *data], graph.declared)
+        self.kinks = Program([*leading, *data], graph.kinks)
+        self.start = Program([*leading, *graph.given, *data], [_flat(graph.start)])
+        log_prior, log_jacobian, *parts = prepare(
+            [graph.log_prior, graph.log_jacobian, *graph.coefficients]
+        )
+        weights, cotangent = [pt.dscalar(), pt.dscalar()], pt.dvector()
+        total, flat = weights[0] * log_prior + weights[1] * log_jacobian, _flat(parts)
+        fixed, others = [*weights, *data], [*graph.chosen, cotangent]
+        self.forward = Program([*leading, *fixed], [total, flat])
+        self.backward = Derivatives(
+            total + (cotangent * flat).sum(), graph.free, fixed, others, also=[cotangent]
+        )
 
 
 class Prior:
     """A point `x` holds the continuous parameters, each mapped to the whole real line. A `choice`
-    is a row of `combinations`: one state for each discrete parameter.
+    is a row of `combinations`: one state for each discrete parameter. Together they give the
+    `count` coefficients that the likelihood takes, by way of arrays of at most `widest` numbers.
     """
 
     def __init__(
         self,
-        parameters: Sequence[Parameter],
-        coefficients: Sequence[Value],
-        log_jacobians: Sequence[Value],
+        parameters: Sequence[Variable],
+        programs: PriorPrograms,
+        data: Sequence[np.ndarray],
+        count: int,
+        widest: int = 0,
     ) -> None:
-        self.parameters = tuple(parameters)
-        self.continuous = [p for p in parameters if p.role != "choice"]
-        self.discrete = [p for p in parameters if p.role == "choice"]
-        self.bounds = {p.name: fixed_bounds(p) for p in parameters}
-        ends = [end for pair in self.bounds.values() for end in pair or () if end is not None]
-        outline = tuple(
-            (
-                p.name,
-                p.shape,
-                p.role == "choice",
-                tuple(e is None for e in self.bounds[p.name] or ()),
-            )
-            for p in parameters
+        self.parameters, self._programs, self._data = tuple(parameters), programs, data
+        self.continuous = [p for p in parameters if not p.states]
+        self.discrete = [p for p in parameters if p.states]
+        self._packing = Packing([p.point_shape for p in self.continuous])
+        self.size, self.count = self._packing.size, count
+        self.widest = max(widest, count, self.size, 1)
+        self.slices = dict(
+            zip((p.name for p in self.continuous), self._packing.slices, strict=True)
         )
-        self._programs, data = compiled(
-            ("prior", outline, len(coefficients)),
-            [parameter.law for parameter in parameters],
-            [*coefficients, *log_jacobians, *ends],
-            lambda graph: _build(
-                graph, parameters, list(self.bounds.values()), coefficients, log_jacobians
-            ),
-        )
-        self._data = input_arrays(data)
-        self.rows = max((value.size for value in walk(coefficients) if value.unknowns), default=0)
-        self.count = sum(value.size for value in coefficients)
-        self.slices: dict[str, slice] = {}
-        self._pieces = []
-        self.size = 0
-        for parameter in self.continuous:
-            shape = parameter.shape
-            if parameter.law.core.name == "Dirichlet":
-                shape = (*shape[:-1], shape[-1] - 1)
-            place = slice(self.size, self.size + int(np.prod(shape)))
-            self.slices[parameter.name], self.size = place, place.stop
-            self._pieces.append((place if shape else place.start, shape))
         self._routines: dict[tuple[str, str], Routine] = {}
 
     @cached_property
@@ -139,14 +136,8 @@ class Prior:
         ]
         return [list(states) for states in product(*each)]
 
-    def _parts(self, x: np.ndarray) -> list[np.ndarray]:
-        return [
-            x[..., place] if len(shape) < 2 else x[..., place].reshape(*x.shape[:-1], *shape)
-            for place, shape in self._pieces
-        ]
-
     def _inputs(self, x: np.ndarray, choice: int) -> list[np.ndarray]:
-        return self._parts(x) + self.combinations[choice]
+        return self._packing.split(x) + self.combinations[choice]
 
     def _routine(self, kind: str, target: Target) -> Routine:
         if (kind, target) not in self._routines:
@@ -155,7 +146,7 @@ class Prior:
             program = self._programs.forward
             if kind != "forward":
                 examples.append(np.zeros(self.count))
-                examples += self._parts(origin) if kind == "second" else []
+                examples += self._packing.split(origin) if kind == "second" else []
                 program = getattr(self._programs.backward, kind)
             fixed = [*_WEIGHTS[target], *self._data]
             self._routines[kind, target] = program.specialize(examples, fixed)
@@ -184,14 +175,10 @@ class Prior:
         """
         inputs, count = self._inputs(x, choice), basis.shape[1]
         outputs = without_idle_nans(
-            self._routine("second", target), *inputs, cotangent, *self._parts(basis.T)
+            self._routine("second", target), *inputs, cotangent, *self._packing.split(basis.T)
         )
-        shapes = [shape for _, shape in self._pieces] + [(self.count,)]
-        *products, moves = (
-            np.broadcast_to(output, (count, *shape)).reshape(count, -1)
-            for output, shape in zip(outputs, shapes, strict=True)
-        )
-        return np.hstack(products), moves.T
+        *products, moves = outputs
+        return self._packing.join(products, (count,)), np.broadcast_to(moves, (count, self.count)).T
 
     @cached_property
     def _declared(self) -> Routine:
@@ -204,7 +191,7 @@ class Prior:
         else:
             states = self.combinations[0 if np.ndim(choice) else choice]
         with np.errstate(all="ignore"):
-            values = self._declared(*self._parts(x), *states)
+            values = self._declared(*self._packing.split(x), *states)
         return {p.name: value for p, value in zip(self.parameters, values, strict=True)}
 
     def start(
@@ -217,7 +204,9 @@ class Prior:
         values = [given.get(p.name, np.full(batch + p.shape, np.nan)) for p in self.continuous]
         x = np.zeros((*batch, self.size))
         with np.errstate(all="ignore"):
-            for _ in range(1 + min(sum(bool(p.law.unknowns) for p in self.continuous), 5)):
+            for _ in range(
+                1 + min(sum(bool(p.parents) for p in self.continuous), _DEEPEST_HIERARCHY)
+            ):
                 x = self._start(*self._inputs(np.where(np.isfinite(x), x, 0.0), choice), *values)[0]
         return np.array(x)
 
@@ -243,21 +232,40 @@ class Prior:
     @cached_property
     def flat(self) -> np.ndarray:
         """Which coordinates have an improper prior."""
-        return self.mask([p.name for p in self.continuous if p.law.core.distribution.improper])
+        return self.mask([p.name for p in self.continuous if p.improper])
 
     @cached_property
     def has_only_flat(self) -> bool:
         """Whether the MAP is the MLE."""
-        laws = (parameter.law for parameter in self.parameters)
-        return all(law.name in ("Flat", "HalfFlat", "Uniform") and not law.unknowns for law in laws)
+        return all(p.uniform and not p.parents for p in self.parameters)
 
     @cached_property
     def bounded(self) -> np.ndarray:
-        """Which coordinates are logarithms or log odds, whose natural step is 1."""
-        mask = np.zeros(self.size, dtype=bool)
-        for parameter in self.continuous:
-            place, ends = self.slices[parameter.name], self.bounds[parameter.name]
-            mask[place] = parameter.law.core.name != "MvNormal" and ends != (None, None)
-            if parameter.law.name == "Ordered":
-                mask[place.start + 1 : place.stop] = True
+        """Which coordinates are logarithms or log odds, whose natural step is 1. Those are the ones
+        on which a transform's Jacobian depends.
+        """
+        mask = self.mask([p.name for p in self.continuous if p.transform is not None])
+        if mask.any():
+            with np.errstate(all="ignore"):
+                x = np.full(self.size, _GENERIC)
+                mask &= self.gradient(x, 0, "interior", np.zeros(self.count)) != 0
         return mask
+
+    def has_two_ends(self, name: str) -> bool:
+        """Whether that parameter's support is bounded on both sides."""
+        ends = self.centre() + np.outer([-PAST_THE_EDGE, PAST_THE_EDGE], self.mask([name]))
+        return bool(np.isfinite(self.declared(ends)[name]).all())
+
+    def kinks(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """The coordinates that have Laplace priors, with their centres and scales."""
+        kinked = [p for p in self.continuous if p.has_kink]
+        inputs = self._inputs(x, choice)
+        found = self._programs.kinks.specialize([], [*inputs, *self._data])()
+        centres, scales = (
+            np.concatenate(
+                [np.broadcast_to(v, p.shape) for p, v in zip(kinked, found[i::2], strict=True)],
+                axis=None,
+            )
+            for i in (0, 1)
+        )
+        return np.flatnonzero(self.mask([p.name for p in kinked])), centres, scales

@@ -5,8 +5,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
+from bayesfit.attempts import Attempt
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.objective import Objective
+from bayesfit.density.prior import PAST_THE_EDGE
 from bayesfit.intervals.interior import MANY, is_singular
 from bayesfit.intervals.profile import Profiler
 from bayesfit.intervals.row_estimates import RowEstimates, row_estimates
@@ -35,6 +37,7 @@ class Intervals:
     ends: np.ndarray
     errors: np.ndarray
     method: str
+    attempts: tuple[Attempt, ...] = ()
 
 
 def intervals(
@@ -89,11 +92,15 @@ def _named(by_wald: np.ndarray, by_profile: np.ndarray, adjusted: bool, is_mle: 
 
 
 def _work(objective: Objective, wanted: np.ndarray) -> float:
-    return 14 * wanted.sum() * (120 + 2 * objective.cost + objective.size**2 / 400)
+    return (
+        14
+        * wanted.sum()
+        * (objective.density.overhead + 2 * objective.cost + objective.size**2 / 400)
+    )
 
 
 def _is_quick(objective: Objective, wanted: np.ndarray) -> bool:
-    is_small = sum(len(line.data) for line in objective.density.bound.observed) <= _SMALL
+    is_small = sum(each.rows for each in objective.density.likelihoods) <= _SMALL
     return _work(objective, wanted) < (_SPARE_IF_SMALL if is_small else _SPARE)
 
 
@@ -122,7 +129,7 @@ def _has_few_counts(objective: Objective, mode: Mode) -> bool:
         density.traits.concave is not None
         and not density.effects
         and _separated(objective, mode).is_regular
-        and all(line.law.core.distribution.discrete for line in density.bound.observed)
+        and all(each.discrete for each in density.likelihoods)
         and 1 < density.size <= _MOST_ADJUSTED
         and -mode.value < _AMPLE_INFORMATION * density.size
     )
@@ -153,7 +160,7 @@ def _exact(
     """
     density, prior = objective.density, objective.prior
     traits = density.traits
-    is_mixed = bool(density.effects) and traits.gaussian_effects and traits.concave is not None
+    is_mixed = bool(density.effects) and density.latent.is_gaussian and traits.concave is not None
     is_mixed = is_mixed and not is_singular(objective, mode)
     if mode.edge is not None or (traits.normal_mean is None and not is_mixed):
         return np.zeros(len(rows.names), dtype=bool), ""
@@ -164,10 +171,13 @@ def _exact(
     if is_mixed:
         return exact, "t with Satterthwaite's degrees of freedom for coefficients"
     noise = [p for p in prior.continuous if p.name not in (traits.normal_mean or ())]
-    if noise and noise[0].rows and (bounds := prior.bounds[noise[0].name]):
+    if noise and noise[0].rows:
         row, (count, left) = rows.names.index(noise[0].rows[0]), residual_freedom(density, mode)
+        own = prior.mask([noise[0].name])
         quantiles = special.chdtri(left, [(1 - level) / 2, (1 + level) / 2])
-        lower, upper = (None if end is None else end.array for end in bounds)
+        lower, upper = np.sort(
+            rows(mode.x + np.outer([-1, 1], PAST_THE_EDGE * own), mode.choice)[:, row]
+        )
         ends[:, row] = np.clip(at_mode.estimates[row] * np.sqrt(count / quantiles), lower, upper)
         exact[row] = at_mode.ordinary[row]
     return exact, "exact t and chi-square" if noise else "exact Normal"

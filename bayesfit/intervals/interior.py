@@ -37,7 +37,7 @@ def _is_loose(mode: Mode, error: float) -> np.ndarray:
 
 
 def is_singular(objective: Objective, mode: Mode) -> bool:
-    is_few = any(effect.size < MANY for effect in objective.density.effects)
+    is_few = objective.density.fewest_groups < MANY
     return is_few and bool(_is_loose(mode, UNCERTAIN_LOG)[_scales(objective)].any())
 
 

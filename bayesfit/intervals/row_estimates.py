@@ -7,6 +7,7 @@ import numpy as np
 
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.marginal import make_objective
+from bayesfit.density.prior import PAST_THE_EDGE
 from bayesfit.optimize.first_order import row_headings
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.separation import examine
@@ -73,7 +74,7 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
         return np.abs(rows.slopes(at, directions, choice)).max(axis=1, initial=0) > noise / 10
 
     if mode.edge is not None:
-        limits = rows(x + 2000 * mode.edge, choice)
+        limits = rows(x + PAST_THE_EDGE * mode.edge, choice)
         limits = np.where(np.isnan(limits), estimates, limits)
         change = limits - rows(np.where(mode.edge != 0, mode.inside, x), choice)
         heading = np.where(np.abs(change) > 1e4 * errors, np.sign(change), 0.0)

@@ -12,7 +12,6 @@ import numpy as np
 
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.intervals.interior import MANY, interior_peak, is_singular
 from bayesfit.optimize.mode import Mode
 
@@ -33,29 +32,15 @@ class DegreesOfFreedom:
     own_counts: np.ndarray
 
 
-def spread_coordinates(density: StructuredDensity) -> np.ndarray:
-    """The groups' scales, and the scales and shapes of the noise."""
-    located, scales, shapes = set[str](), set[str](), set(density.effect_scales)
-    for law in (law for line in density.bound.observed for law in line.law.walk()):
-        kind = law.distribution
-        for name, value in law.arguments.items():
-            if name in (kind.location, "mu", "cutpoints"):
-                located |= value.unknowns
-            elif name == kind.scale:
-                scales |= value.unknowns
-            elif not kind.links(name):
-                shapes |= value.unknowns
-    prior, located = density.prior, located - density.effect_scales
-    return prior.mask(scales - located) | prior.mask(shapes - located) & prior.bounded
-
-
 def find_freedom(
     objective: Objective, rows: Estimands, mode: Mode, slopes: np.ndarray
 ) -> DegreesOfFreedom | None:
     """None if no spread is estimated beside a coefficient. `slopes` are along the mode's basis."""
+    if not objective.density.spreads.any():
+        return None
     at = interior_peak(objective, mode) if is_singular(objective, mode) else mode
     assert at.basis is not None
-    x, basis, spreads = at.x, at.basis, spread_coordinates(objective.density)
+    x, basis, spreads = at.x, at.basis, objective.density.spreads
     slopes = slopes if at is mode else rows.slopes(x, basis, mode.choice)
     errors = np.linalg.norm(basis[spreads], axis=1)
     _, sizes, turn = np.linalg.svd(basis[spreads][errors > 0] / errors[errors > 0, None])
@@ -88,7 +73,7 @@ def find_freedom(
     counts = np.clip(2 / (growth**2).sum(axis=1), 2.0, _ENDLESS)
     spent = counts * np.maximum(growth @ bias, 0)
     if at is not mode:  # the penalty blurs a count, which is never less than its smallest stratum's
-        counts = np.maximum(counts, min(effect.size for effect in objective.density.effects))
+        counts = np.maximum(counts, objective.density.fewest_groups)
     left = np.maximum(counts - spent, 1.0)
     has_spread = [spreads[rows.coordinates_of(row)].any() for row in range(len(units))]
     as_spreads = units @ moving.T

@@ -11,10 +11,10 @@ import numpy as np
 from scipy import special
 
 from bayesfit.density.estimands import Estimands
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.intervals.row_estimates import RowEstimates
-from bayesfit.intervals.satterthwaite import DegreesOfFreedom, find_freedom, spread_coordinates
+from bayesfit.intervals.satterthwaite import DegreesOfFreedom, find_freedom
 from bayesfit.optimize.mode import Mode
 
 
@@ -29,11 +29,11 @@ class Cutoffs:
     freedom: DegreesOfFreedom | None = None
 
 
-def residual_freedom(density: StructuredDensity, mode: Mode) -> tuple[float, float]:
+def residual_freedom(density: LogDensity, mode: Mode) -> tuple[float, float]:
     """The number of observations, and how many the coefficients leave to a Normal noise."""
     assert mode.basis is not None
-    count = sum(line.count * line.data[0].size for line in density.bound.observed)
-    spreads = mode.basis[spread_coordinates(density)].any(axis=1).sum()
+    count = density.observations
+    spreads = mode.basis[density.spreads].any(axis=1).sum()
     return count, max(count - mode.basis.shape[1] + spreads, 1)
 
 

@@ -102,7 +102,7 @@ def _fits_exactly(objective: Objective, top: Top, origin: np.ndarray) -> bool:
     """Whether a spread has shrunk until only rounding error is left to explain."""
     if not far_logs(objective, top.x, origin).any():
         return False
-    count = sum(line.count for line in objective.density.bound.observed)
+    count = max(sum(each.count for each in objective.density.likelihoods), 1)
     nudge = 1e-15 * top.x * ~objective.bounded
     nudged = objective.values(top.x + np.array([nudge, nudge * np.resize([1, -1], len(nudge))]))
     changes = np.abs(top.value - nudged)

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
+from bayesfit.density.axes import Axes
 from bayesfit.density.estimands import Estimands
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.density.structured.preconditioner import Axes, Preconditioner
 from bayesfit.optimize.find_map import find_map
 from bayesfit.optimize.kinks import Kinks, Unkinked, climb_with_kinks, find_kinks
 from bayesfit.optimize.mode import Mode
@@ -26,9 +26,8 @@ _COLLAPSE = 14.0  # the fall in a scale's logarithm that only an exact fit expla
 _FEW_FLAT = 100
 
 
-def is_large(density: StructuredDensity) -> bool:
-    by_class = any(p.index.ndim > 1 for line in density.lines for p in line.predictors)
-    most = _MOST_IN_A_SOFTMAX if by_class else MOST_FOR_A_HESSIAN
+def is_large(density: LogDensity) -> bool:
+    most = _MOST_IN_A_SOFTMAX if density.traits.multiclass else MOST_FOR_A_HESSIAN
     return density.size > most or density.traits.layered
 
 
@@ -41,15 +40,7 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
         place = objective.prior.slices[parameter.name]
         if parameter.shape and np.ptp(x[place]) == 0:
             move[place] = generator.normal(0, 0.5 / np.sqrt(parameter.shape[0]), len(x[place]))
-    # In the columns' own units, a first layer might start saturated.
-    before, after = (objective.forward(at)[1] for at in (x, x + move))
-    for line in objective.density.lines:
-        for predictor in line.predictors:
-            spread = np.sqrt(np.mean((predictor.fixed(after) - predictor.fixed(before)) ** 2))
-            cotangent = np.bincount(predictor.index.ravel(), minlength=len(before)).astype(float)
-            own = objective.prior.gradient(x, objective.choice, "mle", cotangent) != 0
-            move[own] /= max(2 * spread, 1)
-    return x + move
+    return x + objective.density.unsaturated(x, move, objective.choice)
 
 
 def first_order(objective: Objective, x: np.ndarray) -> Mode:
@@ -67,7 +58,7 @@ def first_order(objective: Objective, x: np.ndarray) -> Mode:
 
 
 def _may_lack_a_peak(objective: Objective) -> bool:
-    flat = sum(p.size for p in objective.prior.continuous if p.law.distribution.improper)
+    flat = sum(p.size for p in objective.prior.continuous if p.improper)
     return objective.target == "mle" or (objective.target == "map" and flat > _FEW_FLAT)
 
 
@@ -79,7 +70,7 @@ def _examined(climber: "_Climber") -> Mode:
     mode = climber.climb(rough.x, _EXACT) if rough.is_regular else rough
     if not mode.is_regular:
         return mode
-    axes, generator = climber.preconditioner.axes(mode.x), np.random.default_rng(0)
+    axes, generator = climber.preconditioner(mode.x), np.random.default_rng(0)
     pushes = np.array([axes.move(step) for step in generator.normal(size=(16, len(mode.x)))])
     errors = np.sqrt((pushes**2).mean(axis=0))
     again = climber.climb(mode.x + pushes[0], _EXACT)
@@ -99,12 +90,11 @@ class _Climber:
         self.counted = objective
         kinks = find_kinks(objective, start)
         kinked = np.zeros(0, np.intp) if kinks is None else kinks.places
-        self.preconditioner = Preconditioner(objective, kinked)
+        self.preconditioner = objective.density.preconditioner(objective, kinked)
         if kinks is not None and objective.target == "posterior":
             objective = Unkinked(objective, kinks)
         self.objective, self.start = objective, start
-        lines = objective.density.bound.observed
-        discrete = all(line.law.core.distribution.discrete for line in lines)
+        discrete = all(each.discrete for each in objective.density.likelihoods)
         self.ceiling = _CERTAINTY if discrete and objective.target == "mle" else np.inf
 
     def _kinks(self, x: np.ndarray) -> Kinks | None:
@@ -114,7 +104,7 @@ class _Climber:
         objective = self.objective
         value = objective.value(x)
         for iterations in _ROUNDS:
-            axes, before = self.preconditioner.axes(x), value
+            axes, before = self.preconditioner(x), value
             options = {"maxiter": iterations, "ftol": tolerance, "gtol": 0.0}
             allowed = self.counted.evaluations + iterations
             if (kinks := self._kinks(x)) is None:

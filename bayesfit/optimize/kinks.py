@@ -4,10 +4,8 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from bayesfit.density.axes import Axes
 from bayesfit.density.objective import Curvature, Objective
-from bayesfit.density.structured.preconditioner import Axes
-from bayesfit.model.evaluate import Evaluator
-from bayesfit.model.values import Known
 from bayesfit.optimize.find_map import find_map
 from bayesfit.optimize.mode import Mode
 
@@ -22,24 +20,9 @@ class Kinks:
 
 
 def find_kinks(objective: Objective, x: np.ndarray) -> Kinks | None:
-    prior = objective.prior
-    kinked = [
-        p
-        for p in prior.continuous
-        if p.law.name == "Laplace" and isinstance(p.law.arguments["mu"], Known)
-    ]
-    if objective.target == "mle" or not kinked:
+    if objective.target == "mle" or not any(p.has_kink for p in objective.prior.continuous):
         return None
-    arguments = [p.law.arguments[name] for p in kinked for name in ("mu", "b")]
-    values = Evaluator(arguments)(prior.declared(x, objective.choice), 1)
-    centres, scales = (
-        np.concatenate(
-            [np.broadcast_to(v[0], p.shape) for p, v in zip(kinked, values[i::2], strict=True)],
-            axis=None,
-        )
-        for i in (0, 1)
-    )
-    places = np.concatenate([np.arange(len(x))[prior.slices[p.name]] for p in kinked])
+    places, centres, scales = objective.prior.kinks(x, objective.choice)
     return Kinks(places, centres, 1 / scales)
 
 

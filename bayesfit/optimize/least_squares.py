@@ -5,8 +5,6 @@ likelihood.
 import numpy as np
 
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.likelihood import Block
-from bayesfit.model.values import Value
 from bayesfit.optimize.newton import newton
 
 _ROWS = 2_000
@@ -17,35 +15,20 @@ _CONCENTRATION_STEPS = 6
 _RIDGE = 1e-10  # makes a subset's normal equations solvable where it lacks a level
 
 
-def _location(block: Block) -> Value | None:
-    if any(law.distribution.mixture for law in block.law.walk()):
-        return None
-    core = block.law.core
-    location = core.arguments.get(core.distribution.location)
-    return location if location is not None and location.unknowns else None
-
-
 class Residuals:
     """Each row's location less its response, on a subset of the rows if there are many."""
 
     def __init__(self, objective: Objective) -> None:
-        self.objective, self.parts = objective, []
-        for block in objective.density.thinned(_ROWS).lines:
-            if (location := _location(block)) is not None:
-                response = block.response
-                if block.law.core.distribution.logarithmic:
-                    response = np.log(np.maximum(response, response[response > 0].min(initial=1.0)))
-                self.parts.append((block, block.evaluator(location), response))
+        self.objective, self.parts = objective, objective.density.thinned(_ROWS).residuals()
 
     def __call__(self, points: np.ndarray) -> np.ndarray:
         c, found = self.objective.forward(points)[1], []
-        for block, evaluator, response in self.parts:
-            slots = {slot.name: v for slot, v in zip(block.slots, block.inputs(c), strict=True)}
-            (fitted,) = evaluator(slots, len(points))
+        for location, response, weights in self.parts:
+            fitted = location(c)
             fitted = fitted.reshape(
                 len(points), *[1] * (response.ndim + 1 - fitted.ndim), *fitted.shape[1:]
             )
-            roots = np.sqrt(np.abs(block.weights)).reshape(-1, *[1] * (response.ndim - 1))
+            roots = np.sqrt(np.abs(weights)).reshape(-1, *[1] * (response.ndim - 1))
             found.append(((fitted - response) * roots).reshape(len(points), -1))
         return np.hstack(found)
 
@@ -53,7 +36,7 @@ class Residuals:
         return bool(self.parts) and bool(np.isfinite(np.square(self(x[None])).sum()))
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        rounding = 1e-14 * max(np.abs(response).max() for _, _, response in self.parts)
+        rounding = 1e-14 * max(np.abs(response).max() for _, response, _ in self.parts)
         steps = 1e-6 * np.where(self.objective.bounded | (x == 0), 1.0, np.abs(x))
         ahead, behind = np.split(self(x + np.concatenate([np.diag(steps), -np.diag(steps)])), 2)
         changes = np.nan_to_num(ahead - behind, posinf=0.0, neginf=0.0)
@@ -97,8 +80,7 @@ def trimmed_squares(objective: Objective, x: np.ndarray) -> tuple[np.ndarray, np
     for tempering to find in more than a few dimensions. This is least trimmed squares (Rousseeuw
     and Van Driessen 2006), on the locations' linear approximation.
     """
-    laws = (line.law.core.distribution for line in objective.density.lines)
-    if all(law.concave or law.log_concave for law in laws):
+    if not objective.density.traits.heavy_tailed:
         return None
     if not (residuals := Residuals(objective)).are_usable(x):
         return None

@@ -65,7 +65,7 @@ def locate(rows: Estimands, values: Mapping[str, Any], what: str, inside: bool) 
         unset = ~prior.mask(
             [name for name, numbers in given.items() if not np.isnan(numbers).all()]
         )
-        ordered = prior.mask([p.name for p in prior.continuous if p.law.name == "Ordered"])
+        ordered = prior.mask([p.name for p in prior.continuous if p.is_ordered])
         x = np.where(np.isfinite(x) | ~(unset | ordered), x, 0.0)
         x = (
             _solve(rows, x, choice, places, targets)

@@ -7,7 +7,8 @@ from weakref import WeakKeyDictionary
 import numpy as np
 from scipy.linalg import null_space
 
-from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective, inverse_factor
+from bayesfit.density.cholesky import inverse_factor
+from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
 
 Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared

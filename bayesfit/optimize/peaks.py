@@ -6,9 +6,9 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.optimize import starts
 from bayesfit.optimize.basins import rises_to
 from bayesfit.optimize.classify_optimum import classify_optimum
@@ -47,7 +47,7 @@ class Peaks:
             self.sketch = Objective(self._subset, objective.target, objective.choice)
 
     @cached_property
-    def _subset(self) -> StructuredDensity:
+    def _subset(self) -> LogDensity:
         return self.density.thinned(_SKETCHED_ROWS)
 
     def prepared(self, x: np.ndarray, fit_locations: bool = True) -> np.ndarray | None:

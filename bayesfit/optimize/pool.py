@@ -9,9 +9,9 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.optimize.first_order import is_large
 from bayesfit.optimize.least_squares import trimmed_squares
 from bayesfit.optimize.mode import Mode
@@ -32,7 +32,7 @@ _CONFLICT = 4.0  # the prior's fall, beyond 1 for each parameter, at which it ma
 
 
 class Pool:
-    def __init__(self, density: StructuredDensity, start: Start, choice: int = 0) -> None:
+    def __init__(self, density: LogDensity, start: Start, choice: int = 0) -> None:
         self.density, self.start, self.choice = density, start, choice
         self.peaks = {t: Peaks(make_objective(density, t, choice), start) for t in _TARGETS}
         self.survey: Survey | None = None
@@ -54,7 +54,7 @@ class Pool:
         return peaks.modes
 
     def has_one_peak(self, target: Target) -> bool:
-        """Whether a theorem shows it: that in `compiler/concavity.py`, or the following.
+        """Whether a theorem shows it: that in `concavity.py`, or the following.
 
         In a Normal linear model, the log-likelihood is concave in the coefficients and log(sigma)
         wherever the residuals' sum of squares is at most twice its least value. Anywhere else it is
@@ -68,7 +68,7 @@ class Pool:
             return True
         if spreads > 1 or concave is None or density.traits.normal_mean != concave:
             return False
-        freedom = sum(line.count for line in density.bound.observed) - density.size
+        freedom = sum(each.count for each in density.likelihoods) - density.size
         return target == "mle" or freedom * np.log(2) / 2 > self._conflict + NEGLIGIBLE_FALL
 
     @property

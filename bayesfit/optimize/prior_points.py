@@ -3,10 +3,8 @@
 import numpy as np
 from scipy import special
 
-from bayesfit.density.prior import Prior
-from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.density.log_density import LogDensity
 from bayesfit.errors import SpecError
-from bayesfit.model.prior_draws import prior_draws
 from bayesfit.optimize.starts import landmarks
 
 _KNOTS = np.linspace(-3.5, 3.5, 57)  # Normal scores, at which a stand-in's quantiles are kept
@@ -15,7 +13,7 @@ _LOG_REACH = 12.0  # from a reasonable scale, past which densities are mostly ro
 
 
 def whole_support(
-    density: StructuredDensity, anchor: np.ndarray, count: int, generator: np.random.Generator
+    density: LogDensity, anchor: np.ndarray, count: int, generator: np.random.Generator
 ) -> np.ndarray:
     """Points that ignore the prior. A coordinate lies among the data's values, or has any order of
     magnitude.
@@ -31,13 +29,18 @@ def whole_support(
 
 
 def from_prior(
-    prior: Prior, choice: int, points: np.ndarray, free: np.ndarray, generator: np.random.Generator
+    density: LogDensity,
+    choice: int,
+    points: np.ndarray,
+    free: np.ndarray,
+    generator: np.random.Generator,
 ) -> np.ndarray:
     """`points`, with their `free` coordinates drawn from the prior, where that can be done."""
+    prior = density.prior
     drawn = {name for name, place in prior.slices.items() if (free & ~prior.flat)[place].all()}
     given = {n: value for n, value in prior.declared(points, choice).items() if n not in drawn}
     try:
-        values = prior_draws(prior.parameters, len(points), generator, given)
+        values = density.prior_draws(len(points), generator, given)
     except SpecError:  # tempering corrects for any start, given a few more stages
         return points
     moved = prior.start(values, choice, len(points))

@@ -5,9 +5,10 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesfit.attempts import Attempt
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.peaks import Peaks, Start
 from bayesfit.optimize.pool import Pool
@@ -29,6 +30,7 @@ class Search:
     has_one_peak: bool = False
     is_settled: bool = True
     populations: tuple[Population, ...] = ()
+    attempts: tuple[Attempt, ...] = ()
 
     @property
     def best(self) -> Mode:
@@ -38,7 +40,7 @@ class Search:
 class Searcher:
     """What it gives for one target does not depend on whether the others are asked for."""
 
-    def __init__(self, density: StructuredDensity, start: Start) -> None:
+    def __init__(self, density: LogDensity, start: Start) -> None:
         self.density, self.start = density, start
         self.choices = range(len(density.prior.combinations))
         self._pools: dict[int, Pool] = {}

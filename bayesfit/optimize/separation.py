@@ -28,23 +28,16 @@ def examine(
     ahead, behind = (
         density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1)
     )
-    moves = (ahead - behind).T / 2
-    parts = []
-    for line in density.lines:
-        for predictor in line.predictors:
-            columns = moves[predictor.index].reshape(predictor.width, -1)
-            parts.append(predictor.times(columns).T.reshape(-1, moves.shape[1]))
-    shared = [moves[index.ravel()] for line in density.lines for index in line.shared]
-    changes = np.vstack(parts + shared)
+    if (
+        found := density.predictor_changes((ahead + behind)[0] / 2, (ahead - behind).T / 2)
+    ) is None:
+        return unforced, None
+    changes, is_single = found
     matrix, margins = changes[:, :-1], changes[:, -1]
     eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
     idle = eigenvalues <= 1e-12 * eigenvalues[-1]
     null = level @ vectors[:, idle]
-    simple = all(
-        len(line.predictors) == 1 and line.predictors[0].index.ndim == 1 for line in density.lines
-    )
-    still = all(np.abs(part).max() < 1e-6 for part in shared)
-    if simple and still and density.traits.regression:
+    if is_single and density.traits.regression:
         moved = np.abs(margins) > 1e-6 * np.abs(margins).max()
         constraints = (matrix * np.sign(margins)[:, None])[moved][
             np.argsort(np.abs(margins[moved]))

@@ -2,16 +2,14 @@
 
 import numpy as np
 
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.model.evaluate import Evaluator
-from bayesfit.model.pointwise import pointwise_loglik
+from bayesfit.density.log_density import LogDensity
 from bayesfit.optimize.mode import Mode
 
 _SPIKE_HEIGHT = 8.0  # in log density over the median row: a spread 3,000 times as narrow
 _FEWEST_IN_A_COMPONENT = 5  # rows, or a tenth of them all if that is less
 
 
-def without_spikes(density: StructuredDensity, modes: list[Mode]) -> list[Mode]:
+def without_spikes(density: LogDensity, modes: list[Mode]) -> list[Mode]:
     """The modes that count. Where all are spikes, they are the only account there is."""
     if len(modes) == 1:
         return modes
@@ -22,31 +20,19 @@ def without_spikes(density: StructuredDensity, modes: list[Mode]) -> list[Mode]:
     return usable or modes
 
 
-def _is_spike(density: StructuredDensity, mode: Mode) -> bool:
+def _is_spike(density: LogDensity, mode: Mode) -> bool:
     """Whether the ascent ran on as a few rows' densities soared. In an exact fit, all do."""
     if mode.status == "found":
         return False
-    parameters = density.parameters(mode.x, mode.choice)
-    each = (
-        pointwise_loglik(line, parameters, 1)[0]
-        for line in density.bound.observed
-        if not line.law.core.distribution.discrete
-    )
+    pairs = zip(density.likelihoods, density.pointwise(mode.x[None], mode.choice), strict=True)
+    each = (rows for likelihood, rows in pairs if not likelihood.discrete)
     return any(rows.max() > np.median(rows) + _SPIKE_HEIGHT for rows in each)
 
 
-def _has_full_components(density: StructuredDensity, mode: Mode) -> bool:
+def _has_full_components(density: LogDensity, mode: Mode) -> bool:
     """A few rows that happen to lie close together give a mixture a spike of finite height."""
-    lines = [
-        (line, law)
-        for line in density.bound.observed
-        for law in line.law.walk()
-        if "w" in law.arguments
-    ]
-    parameters = density.parameters(mode.x, mode.choice)
-    shares = Evaluator([law.arguments["w"] for _, law in lines])(parameters, 1)
     return all(
-        w.reshape(-1, w.shape[-1]).mean(axis=0).min() * line.count
-        >= min(_FEWEST_IN_A_COMPONENT, line.count / 10)
-        for w, (line, _) in zip(shares, lines, strict=True)
+        w.reshape(-1, w.shape[-1]).mean(axis=0).min() * count
+        >= min(_FEWEST_IN_A_COMPONENT, count / 10)
+        for w, count in density.mixture_weights(mode.x, mode.choice)
     )

@@ -2,25 +2,17 @@
 
 import numpy as np
 
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.model.values import Known, walk
 
 _LOG_MOVES = np.array([s * m for m in (0.5, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32) for s in (1, -1)])
 _MAGNITUDES = np.array([s * 10.0**e for e in np.arange(-9, 10, 0.5) for s in (1, -1)])
 _MOST_SCANNED = 40
 
 
-def landmarks(density: StructuredDensity) -> np.ndarray:
+def landmarks(density: LogDensity) -> np.ndarray:
     """Values from the data, any of which a location or a threshold may lie near."""
-    lines = density.bound.observed
-    columns = [line.data for line in lines]
-    columns += [
-        v.array
-        for line in lines
-        for v in walk(line.law.values)
-        if isinstance(v, Known) and v.rows and v.ndim == 1
-    ][:4]
+    columns = density.columns() or [np.zeros(1)]
     shares = np.linspace(0, 1, 61)
     found = [
         np.quantile(c.ravel()[:: 1 + c.size // 5000], shares, method="nearest") for c in columns

@@ -11,8 +11,8 @@ import numpy as np
 from scipy import special
 
 from bayesfit.density.landscape import Landscape
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.prior import Target
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.optimize.basins import local_maxima, summits
 from bayesfit.optimize.prior_points import StandIn, from_prior, whole_support
 from bayesfit.optimize.tempering import Stage, mixture_density, resample, temper
@@ -64,9 +64,7 @@ class Survey:
     That is a slice, and for it the second population serves both ends.
     """
 
-    def __init__(
-        self, density: StructuredDensity, choice: int, anchor: np.ndarray, effort: int
-    ) -> None:
+    def __init__(self, density: LogDensity, choice: int, anchor: np.ndarray, effort: int) -> None:
         self.prior, self.choice, self.anchor, self.effort = density.prior, choice, anchor, effort
         self.generator = np.random.default_rng([effort, choice])
         concave = density.traits.concave
@@ -82,7 +80,7 @@ class Survey:
         if self.is_slice:  # spreads and shapes alone make a simple landscape
             self.count, self.moves = _SLICE_POINTS * effort, min(self.moves, _SLICE_MOVES)
         wide = whole_support(density, anchor, max(self.count, _OUTLINE), self.generator)
-        self._drawn = from_prior(self.prior, choice, wide, self.free, self.generator)[:, self.free]
+        self._drawn = from_prior(density, choice, wide, self.free, self.generator)[:, self.free]
         self._wide = np.vstack([wide[:, self.free], self._drawn])
         self._runs = [] if self.is_slice else [self._tempered("posterior")]
         if self.is_slice or not self.prior.flat.all():

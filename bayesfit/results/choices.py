@@ -4,7 +4,7 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.density.prior import Prior
+from bayesfit.density.structured.prior import spec_prior
 from bayesfit.results.overview import has_draws
 from bayesfit.results.result import Result
 
@@ -41,9 +41,9 @@ def _prior_shares(fit: Result) -> np.ndarray:
     """Each combination's prior probability; NaN if that depends on other parameters."""
     prior = fit.problem.density.prior
     discrete = {parameter.name for parameter in prior.discrete}
-    if any(parameter.law.unknowns - discrete for parameter in prior.discrete):
+    if any(parameter.parents - discrete for parameter in prior.discrete):
         return np.full(len(prior.combinations), np.nan)
-    alone = Prior(prior.discrete, [], [])
+    alone = spec_prior(fit.problem.bound.with_role("choice"))
     with np.errstate(all="ignore"):
         heights = [alone.forward(np.zeros(0), i, "map")[0] for i in range(len(prior.combinations))]
     return special.softmax(np.array(heights, dtype=float))

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import numpy as np
 from scipy import special
 
-from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.density.log_density import LogDensity
 from bayesfit.errors import listing
 from bayesfit.findings import Finding
 from bayesfit.results.estimate import Estimate
@@ -15,7 +15,7 @@ _GRID = np.sinh(np.linspace(-14, 14, 281)) * 1e-3
 _MOST_CHECKED = 300
 
 
-def prior_conflicts(density: StructuredDensity, mle: Estimate, level: float) -> Iterator[Finding]:
+def prior_conflicts(density: LogDensity, mle: Estimate, level: float) -> Iterator[Finding]:
     """The chance, under the prior, of an estimate at least this far out, allowing for its error."""
     if mle.mode is None or mle.mode.basis is None or mle.mode.status != "found":
         return
@@ -25,9 +25,7 @@ def prior_conflicts(density: StructuredDensity, mle: Estimate, level: float) -> 
     checked = [
         (parameter, j, row)
         for parameter in prior.continuous
-        if not parameter.default
-        and not parameter.law.core.distribution.improper
-        and not parameter.law.unknowns
+        if not parameter.default and not parameter.improper and not parameter.parents
         for j, row in zip(
             range(prior.size)[prior.slices[parameter.name]], parameter.rows, strict=False
         )
@@ -36,7 +34,7 @@ def prior_conflicts(density: StructuredDensity, mle: Estimate, level: float) -> 
     names = []
     with np.errstate(all="ignore"):
         for parameter, j, row in checked[:_MOST_CHECKED]:
-            if parameter.law.name == "Ordered" and j > prior.slices[parameter.name].start:
+            if parameter.is_ordered and j > prior.slices[parameter.name].start:
                 continue
             distance = mle.mode.inside[j] - centre[j]
             points = np.tile(centre, (len(_GRID) + 2, 1))

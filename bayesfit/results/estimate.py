@@ -14,8 +14,6 @@ from bayesfit.errors import listing
 from bayesfit.findings import METHOD_NAMES, Finding
 from bayesfit.intervals.choice import intervals
 from bayesfit.intervals.row_estimates import RowEstimates, row_estimates
-from bayesfit.model.laws import support
-from bayesfit.model.values import Known
 from bayesfit.optimize.first_order import is_large
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
@@ -132,8 +130,8 @@ def _unbounded(rows: Estimands, target: Target, mode: Mode) -> Iterator[Finding]
         f"Add rows, {remedy}.",
     )
     coefficients = int((~prior.bounded).sum())
-    count = sum(line.count * line.data[0].size for line in rows.density.bound.observed)
-    if target == "mle" and coefficients > count:
+    count = rows.density.observations
+    if target == "mle" and coefficients > count > 0:
         names = tuple(row for q in parameters if q not in culprits for row in q.rows)
         yield Finding(
             "not_identified",
@@ -147,8 +145,7 @@ def _unbounded(rows: Estimands, target: Target, mode: Mode) -> Iterator[Finding]
 def _has_two_ends(rows: Estimands, direction: np.ndarray) -> bool:
     """Whether all the parameters that change along it are bounded on both sides."""
     prior, moving = rows.density.prior, np.abs(direction) > 1e-3 * np.abs(direction).max()
-    ends = (support(p.law) for p in prior.continuous if moving[prior.slices[p.name]].any())
-    return all(isinstance(e, Known) and np.isfinite(e.array).all() for pair in ends for e in pair)
+    return all(prior.has_two_ends(name) for name, own in prior.slices.items() if moving[own].any())
 
 
 def _findings(

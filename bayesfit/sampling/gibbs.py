@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from bayesfit.density.structured.conditional import Normal
+from bayesfit.density.latent import Normal
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.hamiltonian import chance_of, travel
 from bayesfit.sampling.metropolis import Metropolis
@@ -35,7 +35,7 @@ class Gibbs:
         self.guide, self.generator = guide, guide.generator
         self.conditionals = guide.target.conditionals
         self.gradient_steps = 1
-        count = self.conditionals.effects.count
+        count = self.conditionals.latent.layout.count
         self.states = []
         for u in guide.state[0]:
             x = guide.chart.points(u)
@@ -68,12 +68,12 @@ class Gibbs:
         return int(1.25 * ess * sweeps_each / thinning / CHAINS), thinning
 
     def _move_noise(self, state: _State) -> tuple[_State, float]:
-        effects, normal = self.conditionals.effects, state.normal
+        latent, normal = self.conditionals.latent, state.normal
 
         def gradient(noise: np.ndarray) -> np.ndarray:
             z = normal.mean + normal.factor.colour(noise)
-            slopes = effects.state(normal.base, normal.c, z)[2]
-            return normal.factor.whiten(effects.gathered(slopes, normal.c) - z)
+            at = latent.state(normal.base, normal.c, z)[1]
+            return normal.factor.whiten(latent.slope(at, normal.c, z))
 
         noise, lost = travel(state.noise, gradient, self.gradient_steps, self.generator)
         moved = self._state(state.x, normal, state.outer, noise)
@@ -87,7 +87,7 @@ class Gibbs:
         rest, c = guide.target.coefficients(points, 0)
         outer = rest - guide.trial.proposal.log_density(u)
         x = np.empty((CHAINS, draws, points.shape[1]))
-        z = np.empty((CHAINS, draws, self.conditionals.effects.count))
+        z = np.empty((CHAINS, draws, self.conditionals.latent.layout.count))
         accepted, chances = np.empty((CHAINS, draws), dtype=bool), np.empty((CHAINS, draws))
         for i in range(CHAINS * count):
             guide.progress.update("Sampling", i, CHAINS * count)

@@ -108,8 +108,7 @@ class Metropolis:
             root = np.linalg.solve(self.chart.basis, full_basis(mode))
             peaks.append(Peak(share, self.chart.coordinates(mode.inside), root))
         # Coefficients that rest on a few groups have t tails, which a short trial cannot show.
-        groups = min((effect.size for effect in target.density.effects), default=np.inf)
-        self._most_freedom = max(groups / 2, 5.0)
+        self._most_freedom = max(target.density.fewest_groups / 2, 5.0)
         freedom = min(max(25.0, 10.0 * self.size), self._most_freedom)
         first = self._first_trial(Proposal(peaks, freedom))
         self.trial = self._adapted(first)

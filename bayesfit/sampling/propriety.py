@@ -2,9 +2,9 @@
 
 import numpy as np
 
+from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
-from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import Frame, Top, newton, whiten
 
@@ -13,10 +13,10 @@ _SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as
 _LEVEL = 0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
 
 
-def improper_parameters(density: StructuredDensity, mode: Mode) -> list[str]:
+def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
     """The parameters with flat priors along which the density does not fall away."""
     prior = density.prior
-    flat = [p.name for p in prior.continuous if p.law.core.distribution.improper]
+    flat = [p.name for p in prior.continuous if p.improper]
     if mode.status == "unbounded":
         edge = np.zeros(density.size) if mode.edge is None else mode.edge
         return [name for name, place in prior.slices.items() if edge[place].any()] or flat
@@ -67,7 +67,7 @@ def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> b
     return len(known) >= 3 and bool((np.diff(known[-3:]) > -_LEVEL).all())
 
 
-def heaviest_slice(density: StructuredDensity, mode: Mode) -> Mode:
+def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:
     """A stand-in for the mode, where the density grows without limit down a funnel.
 
     The funnel's mass is finite if it narrows faster than it rises, as with more coefficients than

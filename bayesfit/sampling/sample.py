@@ -7,8 +7,8 @@ from typing import Literal
 import numpy as np
 from scipy import special
 
+from bayesfit.attempts import Attempt
 from bayesfit.density.estimands import Estimands
-from bayesfit.density.structured.effects import effects_of
 from bayesfit.errors import listing
 from bayesfit.findings import Finding
 from bayesfit.optimize.mode import Mode
@@ -62,6 +62,7 @@ class Sample:
     ess: np.ndarray | None = None
     r_hat: np.ndarray | None = None
     checked: str = ""
+    attempts: tuple[Attempt, ...] = ()
 
 
 def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
@@ -162,7 +163,7 @@ def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
     return (
         density.traits.regression
         and not (density.traits.nonsmooth or density.not_integrable)
-        and not any(parameter.law.unknowns for parameter in density.prior.continuous)
+        and not any(parameter.parents for parameter in density.prior.continuous)
         and len(target.choices) == len(modes) == 1
         and modes[0].is_regular
     )
@@ -171,7 +172,7 @@ def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
 def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
     """Whether factoring them costs many gradients, and their scales are too sure for a funnel."""
     density = target.density
-    if not density.effects or effects_of(density).layout.cost < 8 * (density.cost + 80):
+    if not density.effects or density.latent.cost < 8 * (density.cost + 80):
         return False
     scales = density.prior.mask(density.effect_scales)
     spreads = np.linalg.norm(full_basis(mode), axis=1)[scales]

@@ -6,9 +6,9 @@ import numpy as np
 from scipy import special
 
 from bayesfit.backend.threads import in_batches
+from bayesfit.density.conditional import Conditionals
 from bayesfit.density.landscape import Landscape
-from bayesfit.density.structured.conditional import Conditionals
-from bayesfit.density.structured.density import StructuredDensity
+from bayesfit.density.log_density import LogDensity
 from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.symmetry import Symmetry
@@ -19,7 +19,7 @@ class MarginalPosterior:
     sampler, which then corrects for the difference.
     """
 
-    def __init__(self, density: StructuredDensity, mode: Mode, others: Sequence[Mode] = ()) -> None:
+    def __init__(self, density: LogDensity, mode: Mode, others: Sequence[Mode] = ()) -> None:
         self.density, self.mode = density, mode
         self.choices = range(len(density.prior.combinations))
         self.landscape = Landscape(density, mode.inside, mode.choice)

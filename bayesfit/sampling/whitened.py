@@ -43,12 +43,7 @@ class Whitened:
         steps = 0.01 * (np.eye(self.size) if self.basis is None else self.basis).T
         given = target.conditionals.given
         self.normal = given(target.coefficients(self.centre, mode.choice)[1])
-        effect_columns = [
-            effect for line in density.lines for p in line.predictors for effect in p.effect_columns
-        ]
-        scale_of = np.full(self.effect_count, -1)
-        for effect in effect_columns if effects == "centred" else ():
-            scale_of[effect.index] = effect.scale
+        scale_of = np.where(effects == "centred", density.latent.multipliers, -1)
         self._centred = np.flatnonzero(scale_of >= 0)
         self._scales = scale_of[self._centred]
         # The effects follow the other parameters, to first order.
@@ -71,10 +66,10 @@ class Whitened:
         return stretch
 
     def _effects(self, u: np.ndarray, stretch: np.ndarray) -> tuple[np.ndarray, float]:
-        """The standardized effects, and their log density with its Jacobian."""
+        """The standardized effects, and the log of their Jacobian."""
         noise = self.normal.factor.colour(u[self.size :])
         z = (self.normal.mean + self.drift @ u[: self.size] + noise) * stretch
-        return z, float(np.log(stretch).sum() - z @ z / 2)
+        return z, float(np.log(stretch).sum())
 
     def _along_basis(self, gradient: np.ndarray) -> np.ndarray:
         if self._triangle is not None:
@@ -87,7 +82,8 @@ class Whitened:
             return objective.value(x)
         rest, c = objective.forward(x)
         z, own = self._effects(u, self._stretch(c))
-        value = float(rest + own + self.target.density.log_likelihood(c, z))
+        latent = self.target.density.latent
+        value = float(rest + own + latent.joint(latent.base(c), c, z))
         return value if value < np.inf else -np.inf
 
     def _given_choice(self, u: np.ndarray, choice: int) -> tuple[float, np.ndarray]:
@@ -98,8 +94,7 @@ class Whitened:
         rest, c = objective.forward(x)
         stretch = self._stretch(c)
         z, own = self._effects(u, stretch)
-        value, cotangent, in_effects = self.target.density.likelihood_gradient(c, z)
-        in_effects = in_effects - z
+        value, cotangent, in_effects = self.target.density.latent.joint_gradient(c, z)
         through = (1 + (in_effects * z)[self._centred]) / c[self._scales]
         cotangent = cotangent - np.bincount(self._scales, through, len(c))
         value, gradient = objective.checked(float(value + rest + own), x, cotangent)

@@ -84,7 +84,7 @@ def _before_mixing(coefficients: Value) -> Value:
 
 
 def effects(problem: Problem) -> list[list[Any]]:
-    return [[effect.name, effect.size] for effect in problem.density.effects]
+    return [[name, own.stop - own.start] for name, own in problem.density.effects.items()]
 
 
 def _table(table: pd.DataFrame) -> dict[str, Any]:

@@ -66,7 +66,7 @@ def test_sparsely_crossed_intercepts_give_the_multivariate_normal(noise, monkeyp
     model = bf.Model(
         f's ~ HalfNormal(3)\nmu = linear("(1 | g) + (1 | h) + (1 | k)")\ny ~ Normal(mu, {noise})'
     )
-    assert not Marginal(Problem(model.bind(data)).density, "mle").effects.layout.is_dense
+    assert not Marginal(Problem(model.bind(data)).density, "mle").latent.layout.is_dense
     sds = {"g": 0.9, "h": 0.7, "k": 0.4}
     sigmas = 1.1 * np.exp(data.x / 3 * (noise != "s"))
     covariance = np.diag(sigmas**2)

@@ -1,35 +1,22 @@
-"""The group effects, given all the other parameters: their mode, and the curvature around it."""
+"""A spec's group effects, whose curvature is a sparse matrix of the rows' weights."""
 
-from dataclasses import dataclass
+from collections import defaultdict
+from collections.abc import Callable, Sequence
 from itertools import combinations_with_replacement
 from typing import Any
-from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from bayesfit.density.precision import Factor, Layout, Pair
-from bayesfit.density.structured.density import StructuredDensity
-from bayesfit.density.structured.likelihood import Block, Slots
+from bayesfit.backend.program import CELLS_IN_A_MICROSECOND
+from bayesfit.density.latent import Conditional, Latent, Normal
+from bayesfit.density.precision import Factor, Layout
+from bayesfit.density.structured.likelihood import Block, Slots, gradients
+from bayesfit.density.structured.pairs import Pair
 
+_THIRD_DERIVATIVE_STEP = 1e-3  # in standard deviations; its square is the relative error
+State = tuple[list[Slots], list[Slots]]  # each block's slots, and the likelihood's slopes in them
 # Minus the second derivative of each row's log density, for each pair of a block's predictors.
 Weights = dict[tuple[int, int], np.ndarray]
-
-
-@dataclass(frozen=True, eq=False)
-class Conditional:
-    """The effects at their mode `z`. `value` is the joint log density there, without constants."""
-
-    z: np.ndarray
-    value: float
-    factor: Factor
-    slots: list[Slots]
-    slopes: list[Slots]
-    weights: list[Weights]
-
-    @property
-    def marginal(self) -> float:
-        """Laplace's approximation to the log-likelihood."""
-        return float(self.value - self.factor.half_log_determinant)
 
 
 def effect_predictors(block: Block) -> list[int]:
@@ -56,29 +43,46 @@ def positive_weights(weights: Weights) -> Weights:
     return {pair: turned[..., i] for i, pair in enumerate(weights)}
 
 
-class Effects:
-    """The standardized effects have a standard Normal density, which is all that is added here."""
+class Effects(Latent):
+    """A spec's effects are standardized, so their prior precision is the identity."""
 
-    def __init__(self, density: StructuredDensity) -> None:
-        self.blocks, self.count = density.blocks, density.effect_count
-        self.is_gaussian = density.traits.gaussian_effects
+    def __init__(self, blocks: list[Block], slices: Sequence[slice], is_gaussian: bool) -> None:
+        self.blocks, self.is_gaussian = blocks, is_gaussian
+        self.count = max(place.stop for place in slices)
+        self.multipliers = np.full(self.count, -1)
         self.owners: list[tuple[int, int, int]] = []
-        pairs = []
-        for b, block in enumerate(self.blocks):
-            effect_columns = [
-                (k, effect)
-                for k in effect_predictors(block)
-                for effect in block.predictors[k].effect_columns
-            ]
-            for (k, first), (m, second) in combinations_with_replacement(effect_columns, 2):
+        self.pairs = pairs = list[Pair]()
+        for b, block in enumerate(blocks):
+            columns = [(k, e) for k, p in enumerate(block.predictors) for e in p.effect_columns]
+            for (k, first), (m, second) in combinations_with_replacement(columns, 2):
                 pairs.append(Pair(first, second))
                 self.owners.append((b, k, m))
-        repeats = [self.blocks[b].weights for b, _, _ in self.owners]
-        self.layout = Layout(pairs, list(density.effect_slices.values()), repeats)
+            for _, effect in columns:
+                self.multipliers[effect.index] = effect.scale
+        lengths = [len(pair.rows) for pair in pairs]
+        repeats = [blocks[b].weights for b, _, _ in self.owners]
+        self._ends = np.cumsum(lengths)[:-1]
+        self.layout = Layout(
+            np.concatenate([pair.rows for pair in pairs]),
+            np.concatenate([pair.columns for pair in pairs]),
+            np.repeat([pair.first is not pair.second for pair in pairs], lengths),
+            slices,
+            lambda: np.concatenate(list(map(Pair.gram, pairs, repeats))),
+        )
+        products = sum(len(pair.rows) for pair in pairs if pair.dense)
+        self.cost = self.layout.cost + products / CELLS_IN_A_MICROSECOND
+        self.cells = sum(block.cells for block in blocks) + self.layout.cells
 
-    def grams(self, weights: list[Weights]) -> list[np.ndarray]:
-        pairs = zip(self.layout.pairs, self.owners, strict=True)
+    def _grams(self, weights: list[Weights]) -> list[np.ndarray]:
+        pairs = zip(self.pairs, self.owners, strict=True)
         return [pair.gram(weights[b][k, m]) for pair, (b, k, m) in pairs]
+
+    def _factor(self, grams: list[np.ndarray], c: np.ndarray) -> Factor:
+        entries = [
+            gram * (c[..., pair.first.scale] * c[..., pair.second.scale])[..., None]
+            for pair, gram in zip(self.pairs, grams, strict=True)
+        ]
+        return self.layout.factor(np.concatenate(entries, axis=-1))
 
     def placed(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> list[Slots]:
         return [
@@ -98,53 +102,124 @@ class Effects:
         placed = zip(self.blocks, self.placed(base, c, z), strict=True)
         return sum(block.value(slots) for block, slots in placed) - np.vecdot(z, z) / 2
 
-    def state(
-        self, base: list[Slots], c: np.ndarray, z: np.ndarray
-    ) -> tuple[float, list[Slots], list[Slots]]:
-        """The joint log density, the slots, and the likelihood's slopes in them."""
+    def base(self, c: np.ndarray) -> list[Slots]:
+        return [block.inputs(c) for block in self.blocks]
+
+    def joint_gradient(self, c: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
+        value, cotangent, in_effects = gradients(self.blocks, c, z)
+        return value - z @ z / 2, cotangent, in_effects - z
+
+    def state(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> tuple[float, State]:
         slots = self.placed(base, c, z)
         results = [block.slopes(each) for block, each in zip(self.blocks, slots, strict=True)]
         value = float(sum(result[0] for result in results) - z @ z / 2)
-        return value, slots, [result[1] for result in results]
+        return value, (slots, [result[1] for result in results])
 
-    def mode(self, c: np.ndarray, z: np.ndarray) -> Conditional | None:
-        """By Newton's method from `z`. None if there is no regular mode."""
-        base = [block.inputs(c) for block in self.blocks]
-        value, slots, slopes = self.state(base, c, z)
-        for _ in range(100):
-            if not np.isfinite(value):
-                return None
-            weights = [row_weights(*pair) for pair in zip(self.blocks, slots, strict=True)]
-            factor = self.layout.factor(self.grams(weights), c)
-            regular = np.isfinite(factor.half_log_determinant)
-            if not regular:
-                factor = self.layout.factor(
-                    self.grams([positive_weights(each) for each in weights]), c
-                )
-            gradient = self.gathered(slopes, c) - z
-            step = factor.solve(gradient)
-            gain = step @ gradient
-            if not np.isfinite(gain):
-                return None
-            # After a step this short, the curvature has not changed in the digits that count.
-            final = regular and (self.is_gaussian or gain < 1e-15)
-            for _ in range(40):
-                moved = self.state(base, c, z + step)
-                if final or moved[0] >= value - 1e-11 * (1 + abs(value)):
-                    break
-                step = step / 2
-            else:
-                return None
-            z, (value, slots, slopes) = z + step, moved
-            if final:
-                return Conditional(z, value, factor, slots, slopes, weights)
-        return None
+    def slope(self, state: State, c: np.ndarray, z: np.ndarray) -> np.ndarray:
+        return self.gathered(state[1], c) - z
 
+    def curvature(self, state: State) -> list[Weights]:
+        return list(map(row_weights, self.blocks, state[0]))
 
-_EFFECTS: WeakKeyDictionary[StructuredDensity, Effects] = WeakKeyDictionary()
+    def factor(self, curvature: list[Weights], c: np.ndarray, positive: bool = False) -> Factor:
+        weights = list(map(positive_weights, curvature)) if positive else curvature
+        return self._factor(self._grams(weights), c)
 
+    def approximation(self, anchor: np.ndarray) -> Callable[[np.ndarray], Normal]:
+        """One Newton step from the predictors that the effects' mode gives at the `anchor`."""
+        z = np.zeros(self.count)
+        found = self.mode(anchor, z)
+        anchors = found.state[0] if found else self.placed(self.base(anchor), anchor, z)
+        carriers = list(map(effect_predictors, self.blocks))
 
-def effects_of(density: StructuredDensity) -> Effects:
-    if density not in _EFFECTS:
-        _EFFECTS[density] = Effects(density)
-    return _EFFECTS[density]
+        def expansion(base: list[Slots]) -> tuple[list[Slots], list[Weights], list[np.ndarray]]:
+            slopes, weights = [], []
+            for block, own, slots, held in zip(self.blocks, carriers, base, anchors, strict=True):
+                at = [held[k] if k in own else slot for k, slot in enumerate(slots)]
+                slopes.append(block.slopes(at)[1])
+                each = row_weights(block, at)
+                weights.append(each if self.is_gaussian else positive_weights(each))
+            return slopes, weights, self._grams(weights)
+
+        # With nothing but these predictors in the likelihood, its expansion never changes.
+        is_constant = all(
+            len(own) == len(held) for own, held in zip(carriers, anchors, strict=True)
+        )
+        constant = expansion(anchors) if is_constant else None
+
+        def given(c: np.ndarray) -> Normal:
+            base = self.base(c)
+            slopes, weights, grams = constant or expansion(base)
+            each = zip(carriers, base, anchors, slopes, weights, strict=True)
+            at_zero = [
+                {k: slope[k] + sum(weight[k, m] * (held[m] - slots[m]) for m in own) for k in own}
+                for own, slots, held, slope, weight in each
+            ]
+            factor = self._factor(grams, c)
+            return Normal(c, base, factor.solve(self.gathered(at_zero, c)), factor)
+
+        return given
+
+    def marginal_gradient(self, c: np.ndarray, found: Conditional) -> np.ndarray:
+        """The marginal log-likelihood's gradient in the coefficients.
+
+        The log determinant depends on them in three ways: through the effects' scales, through the
+        rows' weights, and through the mode, which moves the weights too.
+        """
+        cotangent, weights = np.zeros(len(c)), found.curvature
+        spreads: list[dict[tuple[int, int], Any]] = [defaultdict(float) for _ in self.blocks]
+        entries = zip(
+            self.pairs, self.owners, np.split(found.factor.covariances(), self._ends), strict=True
+        )
+        for pair, (b, k, m), covariances in entries:
+            by_row, first, second = pair.by_row(covariances), pair.first.scale, pair.second.scale
+            weighted = (weights[b][k, m] * by_row).sum()
+            spreads[b][k, m] += c[first] * c[second] * by_row
+            cotangent[first] -= c[second] * weighted
+            if pair.first is not pair.second:
+                spreads[b][m, k] += c[first] * c[second] * by_row
+                cotangent[second] -= c[first] * weighted
+        each = list(zip(self.blocks, *found.state, spreads, strict=True))
+        extras = [self._through_weights(block, slots, spread) for block, slots, _, spread in each]
+        shift = None if self.is_gaussian else found.factor.solve(self.gathered(extras, c))
+        for (block, slots, slopes, _), extra in zip(each, extras, strict=True):
+            total = [a + b for a, b in zip(slopes, extra, strict=True)]
+            if shift is not None and effect_predictors(block):
+                moves = {k: block.predictors[k].effects(c, shift) for k in effect_predictors(block)}
+                total = [
+                    a + b
+                    for a, b in zip(total, block.hessian_vector_product(slots, moves), strict=True)
+                ]
+                cotangent += block.effect_gradients(slopes, c, shift)[1]
+            cotangent += (
+                block.pullback(total, len(c)) + block.effect_gradients(total, c, found.z)[1]
+            )
+        return cotangent
+
+    def _through_weights(
+        self, block: Block, slots: Slots, spread: dict[tuple[int, int], Any]
+    ) -> Slots:
+        """The gradient of half of each row's second derivative times its variance.
+
+        A difference of second derivatives gives it without a graph of the third.
+        """
+        names = effect_predictors(block)
+        if len(names) > 1:
+            matrix = np.array([[spread[k, m] for k in names] for m in names])
+            eigenvalues, vectors = np.linalg.eigh(np.nan_to_num(matrix.T))
+            roots = (vectors * np.sqrt(np.maximum(eigenvalues, 0))[:, None]).T
+        else:
+            roots = np.array([[np.sqrt(np.maximum(spread[k, k], 0))] for k in names])
+        total = [np.zeros(shape) for shape in block.shapes]
+        for root in roots:
+            direction = dict(zip(names, root, strict=True))
+            for step in (_THIRD_DERIVATIVE_STEP, -_THIRD_DERIVATIVE_STEP):
+                moved = [
+                    slot + step * direction[k] if k in direction else slot
+                    for k, slot in enumerate(slots)
+                ]
+                for so_far, products in zip(
+                    total, block.hessian_vector_product(moved, direction), strict=True
+                ):
+                    so_far += products / (4 * step)
+        return total

@@ -102,13 +102,27 @@ class Block:
         ]
         return moved + slots[len(moved) :]
 
-    def evaluator(self, value: Value) -> Evaluator:
-        """One of the law's arguments, on this block's rows, as a function of the slots by name."""
-        return Evaluator(
-            [value],
-            stand_ins=dict(zip(self.sources, self.data, strict=True)),
-            shapes={slot.name: shape for slot, shape in zip(self.slots, self.shapes, strict=True)},
-        )
+    def location_and_response(
+        self,
+    ) -> tuple[Callable[[np.ndarray], np.ndarray], np.ndarray, np.ndarray] | None:
+        """As `LogDensity.residuals` lists them."""
+        core = self.law.core
+        location = core.arguments.get(core.distribution.location)
+        if not (location and location.unknowns) or any(
+            w.distribution.mixture for w in self.law.walk()
+        ):
+            return None
+        names, response = [slot.name for slot in self.slots], self.response
+        stand_ins = dict(zip(self.sources, self.data, strict=True))
+        shapes = dict(zip(names, self.shapes, strict=True))
+        evaluate = Evaluator([location], stand_ins=stand_ins, shapes=shapes)
+        if core.distribution.logarithmic:
+            response = np.log(np.maximum(response, response[response > 0].min(initial=1.0)))
+
+        def fitted(c: np.ndarray) -> np.ndarray:
+            return evaluate(dict(zip(names, self.inputs(c), strict=True)), len(c))[0]
+
+        return fitted, response, self.weights
 
     def value(self, slots: Slots) -> Any:
         return self._value(*slots)[0]
@@ -200,6 +214,22 @@ class Block:
         ]
         places = np.concatenate([np.empty(0, np.intp), *(index.ravel() for index in self.shared)])
         return [*found, moves[places]]
+
+
+def gradients(
+    blocks: Sequence[Block], c: np.ndarray, z: np.ndarray | None
+) -> tuple[float, np.ndarray, np.ndarray]:
+    """The log-likelihood, and its gradient in the coefficients and in the effects."""
+    value, cotangent, in_effects = 0.0, np.zeros(len(c)), np.zeros(0 if z is None else len(z))
+    for block in blocks:
+        part, slopes = block.slopes(block.inputs(c, z))
+        value += float(part)
+        cotangent += block.pullback(slopes, len(c))
+        if z is not None:
+            effects, scales = block.effect_gradients(slopes, c, z)
+            in_effects += effects
+            cotangent += scales
+    return value, cotangent, in_effects
 
 
 def hessian(

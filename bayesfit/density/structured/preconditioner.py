@@ -10,7 +10,9 @@ from functools import cached_property
 
 import numpy as np
 
-from bayesfit.density.objective import Objective, inverse_factor
+from bayesfit.density.axes import Axes, inverse_root
+from bayesfit.density.cholesky import inverse_factor
+from bayesfit.density.objective import Objective
 from bayesfit.density.structured.likelihood import Block
 from bayesfit.density.structured.predictor import LinearPredictor
 
@@ -20,45 +22,6 @@ _SAMPLED_ROWS = 2_000
 _PROBES = 48
 _STEP = 1e-5
 _JITTER = 1e-11  # makes a Gram matrix of collinear columns invertible
-
-
-@dataclass(frozen=True, eq=False)
-class Axes:
-    """A linear map from steps to moves of the point.
-
-    Each coordinate is multiplied by its entry in `scales`, and those in each column of a block's
-    places by its factor. Then the `intercepts` move by `shear @ move`, which centres the columns.
-    """
-
-    scales: np.ndarray
-    blocks: tuple[tuple[np.ndarray, np.ndarray], ...]
-    intercepts: np.ndarray
-    shear: np.ndarray
-
-    @classmethod
-    def diagonal(cls, scales: np.ndarray) -> "Axes":
-        return cls(scales, (), np.zeros(0, np.intp), np.zeros((0, len(scales))))
-
-    def centred_slope(self, gradient: np.ndarray) -> np.ndarray:
-        return gradient + gradient[self.intercepts] @ self.shear
-
-    def move(self, step: np.ndarray) -> np.ndarray:
-        move = step * self.scales
-        for places, factor in self.blocks:
-            move[places] = factor @ move[places]
-        move[self.intercepts] += self.shear @ move
-        return move
-
-    def slope(self, gradient: np.ndarray) -> np.ndarray:
-        """The transpose of `move`."""
-        slope = self.centred_slope(gradient)
-        for places, factor in self.blocks:
-            slope[places] = factor.T @ slope[places]
-        return slope * self.scales
-
-
-def _inverse_root(curvatures: np.ndarray) -> np.ndarray:
-    return np.where((curvatures > 1e-200) & np.isfinite(curvatures), curvatures, 1.0) ** -0.5
 
 
 def _gram(pieces: Sequence[Block], whole: Block, slot: int) -> np.ndarray:
@@ -114,8 +77,14 @@ class _Design:
 class Preconditioner:
     """With `kinked` coordinates there are no blocks, so that each can stop exactly at its kink."""
 
-    def __init__(self, objective: Objective, kinked: np.ndarray) -> None:
-        self.objective, self.density, self.kinked = objective, objective.density, kinked
+    def __init__(
+        self,
+        objective: Objective,
+        lines: Sequence[Block],
+        pieces: Sequence[Sequence[Block]],
+        kinked: np.ndarray,
+    ) -> None:
+        self.objective, self.lines, self.pieces, self.kinked = objective, lines, pieces, kinked
         self._generator = np.random.default_rng(0)
 
     def _signs(self, shape: tuple[int, ...]) -> np.ndarray:
@@ -132,7 +101,7 @@ class Preconditioner:
     @cached_property
     def _designs(self) -> list[_Design]:
         found, taken = [], np.zeros(self.objective.size, dtype=bool)
-        for line, pieces in enumerate(() if self.kinked.size else self.density.pieces):
+        for line, pieces in enumerate(() if self.kinked.size else self.pieces):
             for slot, predictor in enumerate(pieces[0].predictors):
                 if not 0 < predictor.width <= _WIDEST_GRAM:
                     continue
@@ -142,7 +111,7 @@ class Preconditioner:
                 if not own.any() or taken[places].any() or np.unique(places).size < places.size:
                     continue
                 taken[places] = True
-                gram = _gram(pieces, self.density.lines[line], slot)
+                gram = _gram(pieces, self.lines[line], slot)
                 # The other columns' coefficients follow these, as a centred intercept does.
                 cross = gram[np.ix_(~own, own)]
                 explained = cross.T @ np.linalg.pinv(gram[np.ix_(~own, ~own)]) @ cross
@@ -183,7 +152,7 @@ class Preconditioner:
         """A random gradient whose covariance is the likelihood's curvature."""
         count = self.objective.prior.count
         cotangent = np.zeros(count)
-        for pieces, each in zip(self.density.pieces, curvatures, strict=True):
+        for pieces, each in zip(self.pieces, curvatures, strict=True):
             for block in pieces:
                 noise = [self._signs(s) * w**0.5 for s, w in zip(block.shapes, each, strict=True)]
                 for k in range(len(block.predictors)):
@@ -193,7 +162,7 @@ class Preconditioner:
 
     def _intercepts(self, left: np.ndarray) -> np.ndarray:
         """Of the coordinates that are `left`, those of the small, smooth parameters."""
-        found = left & ~self.objective.bounded & (not self.density.traits.layered)
+        found = left & ~self.objective.bounded & (not self.objective.density.traits.layered)
         found[self.kinked] = False
         for place in self.objective.prior.slices.values():
             found[place] &= found[place].sum() <= _MOST_INTERCEPTS
@@ -214,7 +183,7 @@ class Preconditioner:
 
     def axes(self, x: np.ndarray) -> Axes:
         c = self.objective.forward(x)[1]
-        curvatures = [list(self._row_curvatures(pieces[0], c)) for pieces in self.density.pieces]
+        curvatures = [list(self._row_curvatures(pieces[0], c)) for pieces in self.pieces]
         prior, left = self._prior_curvature(x), np.ones(len(x), dtype=bool)
         blocks = []
         for design in self._designs:
@@ -227,15 +196,15 @@ class Preconditioner:
         shear = np.zeros((0, len(x)))
         if left.any():
             probes = np.array([self._probe(x, curvatures) for _ in range(_PROBES)])
-            shear = self._shear(x, intercepts, _inverse_root((probes**2).mean(axis=0) + prior))
+            shear = self._shear(x, intercepts, inverse_root((probes**2).mean(axis=0) + prior))
             probes += probes[:, intercepts] @ shear
             diagonal = (probes**2).mean(axis=0) + prior + prior[intercepts] @ shear**2
-            scales[left] = _inverse_root(diagonal)[left]
+            scales[left] = inverse_root(diagonal)[left]
         return Axes(scales, tuple(blocks), intercepts, shear)
 
 
 def _whitening(matrix: np.ndarray) -> np.ndarray:
-    scales = _inverse_root(np.diag(matrix))
+    scales = inverse_root(np.diag(matrix))
     matrix = np.nan_to_num(matrix * np.outer(scales, scales))
     for jitter in (_JITTER, 1e-6):
         np.fill_diagonal(matrix, 1 + jitter)

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesfit.density.precision import scatter
 from bayesfit.density.structured.split import LinearForm
 from bayesfit.model.values import Shape, Value
 
@@ -40,14 +41,6 @@ class EffectColumns:
         """The transpose of `spread`."""
         amounts = rows @ self.values if self.dense else rows * self.values
         return scatter(self.index, amounts, count)
-
-
-def scatter(index: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
-    """Sums `amounts`, or each of a batch of them, into `count` bins."""
-    if amounts.ndim == 1:
-        return np.bincount(index, amounts, count)
-    bins = (np.arange(len(amounts))[:, None] * count + index).ravel()
-    return np.bincount(bins, amounts.ravel(), count * len(amounts)).reshape(len(amounts), count)
 
 
 @dataclass(frozen=True, eq=False)

@@ -1,8 +1,10 @@
 """What the form of a model says about its likelihood, before anything is evaluated."""
 
 from collections.abc import Collection
-from dataclasses import dataclass
 
+import numpy as np
+
+from bayesfit.density.log_density import Traits, noise_parameters
 from bayesfit.density.structured.concavity import concave_coefficients
 from bayesfit.language.distributions import REAL
 from bayesfit.model.bound import Bound, Law
@@ -13,27 +15,7 @@ from bayesfit.model.values import Apply, Known, Unknown, Value, is_operation, wa
 _CORNERED = ("abs", "relu", "minimum", "maximum", "<", "<=", ">", ">=", "==", "!=")
 
 
-@dataclass(frozen=True)
-class Traits:
-    """`regression`: each argument is a link of a linear predictor, in one of the usual families,
-    so that least squares gives a good start. That promises nothing about other peaks; `concave`
-    does, and holds the result of `concave_coefficients`. `nonsmooth`: the likelihood has kinks,
-    steps or walls. `gaussian_effects`: given the other parameters, the effects' posterior is
-    exactly Normal. `normal_mean`: the parameters of the mean, if this is a Normal linear model with
-    at most one unknown `sigma`. `layered`: a hidden layer, whose units can be swapped and rescaled
-    at no cost.
-    """
-
-    regression: bool
-    concave: frozenset[str] | None
-    nonsmooth: bool
-    gaussian_effects: bool
-    normal_mean: frozenset[str] | None
-    layered: bool
-    mixture: bool
-
-
-def find_traits(bound: Bound, effects: Collection[str], effect_scales: Collection[str]) -> Traits:
+def find_traits(bound: Bound, effects: Collection[str], effect_scales: frozenset[str]) -> Traits:
     laws = [part for line in bound.observed for part in line.law.walk()]
     values = [value for law in laws for value in law.arguments.values()]
     continuous = {p.name for p in bound.parameters if p.role != "choice"} - set(effects)
@@ -56,17 +38,14 @@ def find_traits(bound: Bound, effects: Collection[str], effect_scales: Collectio
         if law.distribution.domain(name).lower == 0
     )
     corners = any(is_operation(step, *_CORNERED) and continuous & step.unknowns for step in steps)
-    in_effects = degrees(values, effects)
+    arguments = [
+        (law.distribution, k, v.unknowns) for law in laws for k, v in law.arguments.items()
+    ]
+    cores = [line.law.core.distribution for line in bound.observed]
     return Traits(
         regression=linear and all(law.distribution.regular for law in laws),
         concave=concave_coefficients(bound, effects, effect_scales),
         nonsmooth=walls or corners or any(law.distribution.kinked for law in laws),
-        gaussian_effects=all(
-            in_effects[value] <= (AFFINE if _is_normal_mean(law, name) else CONSTANT)
-            for law in laws
-            for name, value in law.arguments.items()
-        )
-        and not any(line.law.parts and set(effects) & line.law.unknowns for line in bound.observed),
         normal_mean=None if effects else _normal_mean(bound, laws, degree),
         layered=any(
             is_operation(step, "@")
@@ -76,7 +55,37 @@ def find_traits(bound: Bound, effects: Collection[str], effect_scales: Collectio
             for step in steps
         ),
         mixture=any(law.distribution.mixture for law in laws),
+        heavy_tailed=not all(kind.concave or kind.log_concave for kind in cores),
+        angles=_angles(bound),
+        **noise_parameters(arguments, effect_scales),
     )
+
+
+def has_gaussian_effects(bound: Bound, effects: Collection[str]) -> bool:
+    """Whether, given the other parameters, the effects' posterior is exactly Normal."""
+    laws = [line.law for line in bound.observed]
+    degree = degrees([value for law in laws for value in law.values], effects)
+    return not any(law.parts and set(effects) & law.unknowns for law in laws) and all(
+        degree[value] <= (AFFINE if _is_normal_mean(law, name) else CONSTANT)
+        for law in laws
+        for name, value in law.arguments.items()
+    )
+
+
+def _angles(bound: Bound) -> dict[str, list[np.ndarray]]:
+    """Those with a prior that is the same all round a circle, and that a sine or a cosine takes."""
+    outermost = [line.law for line in bound.observed] + [p.law for p in bound.parameters]
+    laws = [part for law in outermost for part in law.walk()]
+    steps = walk(value for law in laws for value in law.values)
+    turning = [value for value in steps if is_operation(value, "sin", "cos")]
+    turning += [w.arguments["mu"] for w in laws if w.distribution.circular and "mu" in w.arguments]
+    names = frozenset().union(*(value.unknowns for value in turning)) & {*bound.spec.declarations}
+    found = {
+        p.name: [end.array for end in support(p.law) if isinstance(end, Known)]
+        for p in bound.with_role("continuous")
+        if p.name in names and (p.law.distribution.uniform or p.law.distribution.circular)
+    }
+    return {name: ends for name, ends in found.items() if len(ends) == 2}
 
 
 def _is_normal_mean(law: Law, argument: str) -> bool:
