@@ -11,7 +11,8 @@ from bayesfit.analysis import lines
 from bayesfit.analysis.new_groups import with_new_groups
 from bayesfit.analysis.uncertainty import DRAWS, Neighbourhood, posterior_draws
 from bayesfit.binding.laws import bind_law, check_observed
-from bayesfit.binding.new_data import NewBinder, NewData, faithful_column, inputs
+from bayesfit.binding.new_data import NewData, faithful_column, inputs
+from bayesfit.binding.new_rows import NewRows
 from bayesfit.binding.observed import censor_at_event
 from bayesfit.data.table import Column, as_table
 from bayesfit.errors import DataError, SpecError, listing, suggest
@@ -39,18 +40,17 @@ def classify(fit: Result, new: Any, column: str, method: str, shares: Any) -> pd
         step = min(lines.rows_at_a_time(line, near.points if near else DRAWS) for line in evidence)
         for rows in data.chunks(step):
             for k, example in enumerate(examples):
-                binder = data.binder(rows, {column: example})
-                observed = [_observe(binder, bound, line) for line in evidence]
-                newcomers = list(binder.newcomers.values())
+                scope = NewRows(data, rows, {column: example})
+                observed = [_observe(scope, bound, line) for line in evidence]
 
                 def log_density(at: Any, count: int, each: list[Observed] = observed) -> Any:
                     return sum(pointwise_loglik(line, at, count) for line in each)
 
                 if near is None:
-                    at = with_new_groups(draws, DRAWS, newcomers, fit.seed)
+                    at = with_new_groups(draws, DRAWS, scope.newcomers, fit.seed)
                     found[rows, k] = special.logsumexp(log_density(at, DRAWS), axis=0)
                 else:
-                    density = near.linearize(log_density, newcomers)
+                    density = near.linearize(log_density, scope.newcomers)
                     found[rows, k] = np.where(density.undetermined, np.nan, density.value)
         probabilities = special.softmax(found + log_shares, axis=1)
     return pd.DataFrame(probabilities, data.index, pd.Index(labels, dtype="str", name=column))
@@ -108,12 +108,12 @@ def _shares(shares: Any, labels: tuple[str, ...], counts: np.ndarray) -> np.ndar
     return numbers
 
 
-def _observe(binder: NewBinder, bound: Bound, line: Observed) -> Observed:
+def _observe(scope: NewRows, bound: Bound, line: Observed) -> Observed:
     statement = lines.statement_of(bound, line)
-    if line.labels and binder.has_labels(statement.target):
-        value = binder.codes(statement.target, line.labels, "the fit has no probability for it")
+    if line.labels and scope.has_labels(statement.target):
+        value = scope.codes(statement.target, line.labels, "the fit has no probability for it")
     else:
-        value = binder.data(statement.target)
-    law = censor_at_event(bind_law(binder, statement.right), value)
-    check_observed(binder, value, law, statement.target.span)
+        value = scope.data(statement.target)
+    law = censor_at_event(bind_law(scope, statement.right), value)
+    check_observed(scope, value, law, statement.target.span)
     return Observed(line.name, value, law)

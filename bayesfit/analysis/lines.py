@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from bayesfit.binding.laws import bind_law, written_arguments
-from bayesfit.binding.new_data import binder_of
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.language.distributions import CATEGORY
 from bayesfit.language.syntax import Call, Statement
@@ -36,7 +35,9 @@ def _reads(line: Observed, column: str | None) -> bool:
 
 
 def statement_of(bound: Bound, line: Observed) -> Statement:
-    return next(statement for statement in binder_of(bound).lines if statement.name == line.name)
+    return next(
+        s for s in bound.written.statements if s.name == line.name and s.random and not s.row
+    )
 
 
 def uncensored(law: Law) -> Law:
@@ -52,7 +53,8 @@ def generating_law(bound: Bound, line: Observed) -> Law:
     if "event" not in (written := written_arguments(call)):
         return line.law
     del written["event"]
-    return bind_law(bound.scope, replace(call, arguments=(), keywords=tuple(written.items())))
+    call = replace(call, arguments=(), keywords=tuple(written.items()))
+    return bind_law(bound.training_scope(), call)
 
 
 def class_labels(line: Observed) -> tuple[str, ...]:

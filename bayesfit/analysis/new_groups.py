@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.binding.new_data import Newcomer
-from bayesfit.binding.noncentred import is_standard
-from bayesfit.model.bound import Law, Parameter
+from bayesfit.binding.new_rows import Newcomer
+from bayesfit.model.bound import Law
 from bayesfit.model.degrees import AFFINE, degrees
 from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.laws import law_shape
@@ -35,14 +34,10 @@ def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
     return np.moveaxis(uniforms.reshape(count, *newcomer.parameter.shape[1:], len(keys)), -1, 1)
 
 
-def _is_normal(parameter: Parameter) -> bool:
-    return parameter.role == "effect" or is_standard(parameter)
-
-
 def _effects(newcomer: Newcomer, draws: Draws, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Those with the Normal `scores`, which are by draw and group; `rows` gives each row's."""
     parameter = newcomer.parameter
-    if _is_normal(parameter):
+    if parameter.role == "effect":
         return scores[:, rows]
     scores = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE)
     if law_shape(parameter.law)[0]:
@@ -97,7 +92,7 @@ class NewGroups:
     @cached_property
     def _sum(self) -> Value | None:
         """The one linear predictor through which all the effects act, if they are Normal."""
-        if not all(_is_normal(each.parameter) for each in self.newcomers):
+        if not all(each.parameter.role == "effect" for each in self.newcomers):
             return None
         degree = degrees(self.law.values, [each.parameter.name for each in self.newcomers])
         bent = (v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE)

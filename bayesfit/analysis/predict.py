@@ -14,6 +14,7 @@ from bayesfit.analysis.predictor import Chunk, Predictor
 from bayesfit.arguments import check_level, check_whole
 from bayesfit.binding.laws import bind_law, written_arguments
 from bayesfit.binding.new_data import NewData, inputs
+from bayesfit.binding.new_rows import NewRows
 from bayesfit.data.table import Table, as_table
 from bayesfit.errors import DataError, SpecError
 from bayesfit.findings import METHOD_NAMES
@@ -140,8 +141,8 @@ def _new_rows(
 ) -> tuple[pd.Index, Iterator[Chunk]]:
     def chunks() -> Iterator[Chunk]:
         for rows in data.chunks(lines.rows_at_a_time(line, points)):
-            binder = data.binder(rows)
-            law, batch = bind_law(binder, call), (len(rows), *batch_of(line)[1:])
+            scope = NewRows(data, rows)
+            law, batch = bind_law(scope, call), (len(rows), *batch_of(line)[1:])
             described = law_shape(law)[0]
             if len(described) == len(batch) and described[0] not in (1, len(rows)):
                 raise call.span.error(
@@ -149,7 +150,7 @@ def _new_rows(
                     "index its parameters by a column, as in a[school]",
                     DataError,
                 )
-            yield Chunk(rows, Outcomes(law, batch), list(binder.newcomers.values()))
+            yield Chunk(rows, Outcomes(law, batch), scope.newcomers)
 
     return data.index, chunks()
 

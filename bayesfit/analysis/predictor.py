@@ -17,7 +17,7 @@ from bayesfit.analysis.uncertainty import (
     posterior_draws,
 )
 from bayesfit.backend.operations import compute
-from bayesfit.binding.new_data import Newcomer
+from bayesfit.binding.new_rows import Newcomer
 from bayesfit.model.bound import Law, Observed
 from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.laws import support

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
 from bayesfit.analysis.explain.roles import Roles, law_of
 from bayesfit.binding.binder import Binder
+from bayesfit.binding.coefficients import Coefficients
 from bayesfit.binding.laws import written_arguments
 from bayesfit.density.marginal import make_objective
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
@@ -21,10 +21,6 @@ from bayesfit.optimize.peaks import Start
 from bayesfit.optimize.search import Searcher
 from bayesfit.results.problem import Problem
 from bayesfit.results.result import Result
-
-if TYPE_CHECKING:
-    pass
-
 
 _SCALE_ARGUMENTS = {"Normal": "sigma", "Laplace": "b"}
 _POINTS = 41
@@ -100,7 +96,7 @@ def _named_priors(roles: Roles, name: str) -> list[Statement]:
 def _rows_of(roles: Roles, bound: Bound, prior: Statement) -> list[str]:
     if prior.row is None:
         return next(list(q.rows) for q in bound.quantities if q.name == prior.name)
-    names = bound.scope.learned.get((prior.name, "coefficients"), [()])[0]
+    names = next(t.names for t in bound.terms[prior.name] if isinstance(t, Coefficients))
     prefix = roles.linears[prior.name].prefix
     own = [row for row in names if prior.row in (row, _term(row))]
     return [f"{prior.name}[{row}]" if prefix else row for row in own]
@@ -134,11 +130,11 @@ class _Refits:
 
     def at(self, scale: float) -> tuple[np.ndarray, float]:
         """The coefficients and the log-likelihood."""
-        text, scope = self.bound.spec.text, self.bound.scope
+        text = self.bound.spec.text
         for law in sorted(self.laws, key=lambda law: -law.span.start):
             text = text[: law.span.start] + self._rescaled(law, scale) + text[law.span.end :]
         with np.errstate(all="ignore"):
-            problem = Problem(Binder(parse(text), scope.rows, options=scope.options).bind())
+            problem = Problem(Binder(parse(text), self.bound.rows, self.bound.options).bind())
             start = Start(locate(problem.rows, {}, "start", inside=True).x)
             mode = Searcher(problem.density, start).search("map", self._last).best
             if mode.status != "found" or mode.runaway is not None:

@@ -9,7 +9,7 @@ import numpy as np
 from scipy import special
 
 from bayesfit.analysis.new_groups import Function
-from bayesfit.binding.new_data import Newcomer
+from bayesfit.binding.new_rows import Newcomer
 from bayesfit.density.marginal import make_objective
 from bayesfit.intervals.row_estimates import row_estimates
 from bayesfit.intervals.satterthwaite import find_freedom, spread_coordinates

@@ -4,18 +4,15 @@ import numpy as np
 
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.declaration import Declaration
-from bayesfit.binding.laws import bind_law
-from bayesfit.binding.rows import select_rows
 from bayesfit.binding.uses import factor_names, is_observed, reachable
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError
 from bayesfit.language.regression import Regression
 from bayesfit.language.spec import Spec
 from bayesfit.language.syntax import Call, Node, Statement, Text, names_in
-from bayesfit.model.bound import Bound, Observed
-from bayesfit.model.laws import law_shape
+from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
-from bayesfit.model.values import known
+from bayesfit.model.rows import select_rows
 
 
 def _names(*nodes: Node | None) -> list[str]:
@@ -29,27 +26,6 @@ def _responses(spec: Spec, table: Table) -> list[Statement]:
     return [
         s for s in random if is_observed(spec, s, table) or not (s.indices or s.name in rested_on)
     ]
-
-
-class _Unobserved(Binder):
-    """Takes a response's column for its length alone, where it only stands in for one."""
-
-    absent: tuple[str, ...] = ()
-
-    def _observed(self, line: Statement) -> Observed:
-        value = self._response(line)
-        if set(value.columns).isdisjoint(self.absent):
-            return super()._observed(line)
-        law = bind_law(self, line.right)
-        batch, event = law_shape(law)
-        if len(batch) == 1 and batch[0] not in (1, value.shape[0]):
-            raise line.span.error(
-                f"this describes {batch[0]:,} rows, not {value.shape[0]:,}",
-                f"pass rows={batch[0]}",
-                DataError,
-            )
-        shape = (value.shape[0], *(batch[1:] + event or value.shape[1:]))
-        return Observed(line.name, known(np.ones(shape), rows=True, columns=value.columns), law)
 
 
 def bind_unobserved(model: Declaration, table: Table, rows: int | None) -> tuple[Bound, list[str]]:
@@ -73,11 +49,8 @@ def bind_unobserved(model: Declaration, table: Table, rows: int | None) -> tuple
     defined = {name for name, s in notation.declarations.items() if not s.random}
     columns = [name for name in table if name in mentioned - defined]
     options = Options(model.weights, latent=())
-    binder = _Unobserved(
-        notation, select_rows(table, [columns], factor_names(notation), options), options=options
-    )
-    binder.absent = tuple(absent)
-    return binder.bind(), absent
+    kept = select_rows(table, [columns], factor_names(notation), options)
+    return Binder(notation, kept, options, absent=absent).bind(), absent
 
 
 def _written(spec: Spec, line: Statement) -> list[str]:

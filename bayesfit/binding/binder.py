@@ -9,23 +9,26 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.expressions import Scope
 from bayesfit.binding.latent import find_latent
 from bayesfit.binding.laws import bind_law, written_arguments
-from bayesfit.binding.linear import LinearBinder
+from bayesfit.binding.linear import bind_linear
+from bayesfit.binding.linear_context import LinearContext
 from bayesfit.binding.noncentred import non_centred
-from bayesfit.binding.observed import observe
+from bayesfit.binding.observed import observe, stand_in
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
-from bayesfit.binding.rows import DataRows, select_rows
 from bayesfit.binding.units import infer_units, response_of
 from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.spec import Spec, as_linear, parse
-from bayesfit.language.syntax import Call, Name, Node, Statement
+from bayesfit.language.syntax import Call, Name, Statement
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
 from bayesfit.model.laws import law_shape, support
 from bayesfit.model.options import Options
+from bayesfit.model.outcomes import with_arguments
+from bayesfit.model.rows import DataRows, select_rows
+from bayesfit.model.scope import Scope
+from bayesfit.model.terms import Term
 from bayesfit.model.values import (
     Axis,
     Known,
@@ -35,7 +38,6 @@ from bayesfit.model.values import (
     apply,
     describe,
     per_level,
-    reported_at,
     with_axes,
 )
 
@@ -47,56 +49,38 @@ def bind(spec: Spec, table: Table, options: Options) -> Bound:
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
     rows = select_rows(table, columns, factor_names(spec), options)
-    return Binder(spec, rows, options=options).bind()
+    return Binder(spec, rows, options).bind()
 
 
 def rebound(bound: Bound, **changes: Any) -> Bound:
-    return _rebound(bound.scope, **changes)
-
-
-def _rebound(binder: Scope, **changes: Any) -> Bound:
     """The same model and rows, with other options."""
-    assert isinstance(binder, Binder)
-    options = replace(binder.options, **changes)
-    return Binder(binder.spec, binder.rows, binder.defaults, options=options).bind()
+    return Binder(
+        bound.written, bound.rows, replace(bound.options, **changes), bound.defaults
+    ).bind()
 
 
 class Binder(Scope):
+    """It lives only until `bind` returns. `defaults` names the priors that a formula's family
+    wrote, and `absent` the columns that merely stand in for a response.
+    """
+
     def __init__(
         self,
         spec: Spec,
         rows: DataRows,
-        defaults: Collection[str] = (),
-        training: Scope | None = None,
         options: Options | None = None,
+        defaults: Collection[str] = (),
+        absent: Collection[str] = (),
     ) -> None:
-        super().__init__(rows, training, options)
-        self.spec, self.defaults = spec, defaults
+        super().__init__(rows, options, spec.declarations)
+        self.spec, self.defaults, self.absent = spec, tuple(defaults), frozenset(absent)
         self.parameters = Parameters({*spec.declarations, *rows.tables}, self.options.format_1)
         self.quantities: dict[str, list[Quantity]] = {}
         self.chosen: dict[str, list[str]] = {}
         self.centres: dict[str, Value] = {}
-        self.lines = [s for s in spec.statements if is_observed(spec, s, (training or self).rows)]
+        self.terms: dict[str, tuple[Term[Any], ...]] = {}
+        self.lines = [s for s in spec.statements if is_observed(spec, s, rows)]
         self.responses = {line.name for line in self.lines}
-
-    def declared(self) -> list[str]:
-        return list(self.spec.declarations)
-
-    def is_column(self, node: Node) -> bool:
-        return (
-            isinstance(node, Name)
-            and node.name in self.rows
-            and not is_defined(self.spec, node.name)
-        )
-
-    def resolve(self, node: Name) -> Value:
-        statement = self.spec.declarations.get(node.name)
-        if statement is None or (statement.random and node.name in self.responses):
-            return super().resolve(node)
-        if node.name not in self.values:
-            with reported_at(statement.span):
-                self.values[node.name] = self.declare(statement)
-        return self.values[node.name]
 
     def declare(self, statement: Statement) -> Value:
         if statement.random:
@@ -120,7 +104,7 @@ class Binder(Scope):
         line = response_of(self.spec, name, self.responses)
         if line is None:
             raise self._idle(statement)
-        binder = LinearBinder(
+        context = LinearContext(
             self,
             self.parameters,
             statement,
@@ -129,13 +113,10 @@ class Binder(Scope):
             len(np.atleast_1d(self._response(line).array)),
             lambda: infer_units(self, self.spec, name, self.responses, self._response),
         )
-        value = binder.bind()
-        self.quantities[name], self.chosen[name] = binder.quantities, binder.chosen
-        self.centres[name] = binder.level
+        self.terms[name], value = bind_linear(context)
+        self.quantities[name], self.chosen[name] = context.quantities, context.chosen
+        self.centres[name] = context.at_means
         return value
-
-    def levels(self, statement: Statement, index: Name) -> tuple[str, ...]:
-        return self.factor(index).levels
 
     def extent(self, statement: Statement) -> tuple[Shape, Axes]:
         """The shape in a declaration's brackets, and the levels along its axes."""
@@ -143,7 +124,7 @@ class Binder(Scope):
         axes: list[Axis | None] = []
         for index in statement.indices:
             if isinstance(index, Name) and index.name in self.rows.kept and self.is_column(index):
-                labels = self.levels(statement, index)
+                labels = self.factor(index).levels
                 axes.append(Axis(index.name, labels))
                 shape.append(len(labels))
                 continue
@@ -165,11 +146,6 @@ class Binder(Scope):
             return value
         return per_level(value, self.factor(index).values.astype(int), index.name)
 
-    def _law_by_level(self, law: Law, statement: Statement) -> Law:
-        arguments = {key: self._by_level(value, statement) for key, value in law.arguments.items()}
-        parts = tuple(self._law_by_level(part, statement) for part in law.parts)
-        return replace(law, arguments=arguments, parts=parts)
-
     def _parameter(self, statement: Statement) -> Value:
         name, call, parameters = statement.name, statement.right, self.parameters
         assert isinstance(call, Call)
@@ -182,7 +158,8 @@ class Binder(Scope):
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
             return self._choice(name, *parameters.listed(self, name, shape, axes, call))
-        law = self._law_by_level(bind_law(self, call, outermost="Ordered"), statement)
+        law = bind_law(self, call, outermost="Ordered")
+        law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
         each_level = len(axes) == 1 and axes[0] is not None and axes[0].name not in self.responses
         shape = _full_shape(statement, shape, each_level, law)
@@ -251,8 +228,7 @@ class Binder(Scope):
         )
 
     def _is_named_latent(self, statement: Statement, law: Law) -> bool:
-        # A new group's copy of a statement has a new name, but the old text.
-        is_named = statement.target.span.text.strip("`") in (self.options.latent or ())
+        is_named = statement.name in (self.options.latent or ())
         if is_named and law.distribution.improper:
             raise law.span.error("a latent variable needs a proper prior", "such as Normal(0, 1)")
         return is_named
@@ -301,7 +277,8 @@ class Binder(Scope):
         )
 
     def _observed(self, line: Statement) -> Observed:
-        assert isinstance(line.right, Call)
+        if self.absent and not self.absent.isdisjoint((value := self._response(line)).columns):
+            return stand_in(line, value, bind_law(self, line.right))
         if not any(
             name in self.spec.declarations
             for name in reachable(self.spec, line, self.rows) - self.responses
@@ -354,7 +331,8 @@ class Binder(Scope):
             found[name] = replace(found[name], role="effect")
         if self.options.latent is None:
             if latent := find_latent(found, observed, self.spec.declarations):
-                return _rebound(self, latent=latent)
+                options = replace(self.options, latent=latent)
+                return Binder(self.spec, self.rows, options, self.defaults, self.absent).bind()
             self.options = replace(self.options, latent=())
         self._check_latent()
         effects = {name for name, p in found.items() if p.role.endswith("effect")}
@@ -367,9 +345,19 @@ class Binder(Scope):
         if len(set(rows)) < len(rows):
             twice = next(row for i, row in enumerate(rows) if row in rows[:i])
             raise SpecError(f"two parameters would both be reported as `{twice}`; rename one")
-        jacobians = tuple(self.parameters.log_jacobians)
         return Bound(
-            self._completed(), tuple(found.values()), observed, tuple(quantities), jacobians, self
+            spec=self._completed(),
+            parameters=tuple(found.values()),
+            observed=observed,
+            quantities=tuple(quantities),
+            log_jacobians=tuple(self.parameters.log_jacobians),
+            written=self.spec,
+            rows=self.rows,
+            options=self.options,
+            defaults=self.defaults,
+            values={name: v for name, v in self.values.items() if name in self.declarations},
+            summaries=self.summaries,
+            terms=self.terms,
         )
 
     def _completed(self) -> Spec:

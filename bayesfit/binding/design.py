@@ -2,6 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Iterator
+from copy import deepcopy
 from dataclasses import dataclass, field, replace
 from functools import cached_property
 from math import prod
@@ -13,13 +14,14 @@ from scipy import sparse
 
 from bayesfit import limits
 from bayesfit.backend.threads import on_threads
-from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_values
 from bayesfit.errors import DataError, listing, suggest
 from bayesfit.language.distributions import BINARY
 from bayesfit.language.formula import Factor, Term, term_name
 from bayesfit.language.syntax import Call, Name, Node, Span
 from bayesfit.language.vocabulary import named_arguments
+from bayesfit.model.scope import Scope
+from bayesfit.model.terms import Encoding
 from bayesfit.model.values import Known, known
 
 _CELLS_AT_A_TIME = 4_000_000
@@ -27,6 +29,28 @@ _CELLS_IN_CACHE = 100_000
 _WIDEST_COVARIANCE = 1_000
 _SPARSE_FROM_LEVELS = 30
 _CONTRASTS = {"treatment": "base", "sum": "", "helmert": "", "poly": "", "diff": ""}
+
+
+@dataclass(frozen=True, eq=False)
+class Coding:
+    """How a formula's terms become columns: each factor's `levels`, and the `states` of its
+    splines, polynomials and scalings. `build_design` learns what it lacks, in a copy.
+    """
+
+    terms: tuple[Term, ...]
+    span: Span = field(repr=False)
+    levels: dict[Factor, tuple[str, ...]] = field(default_factory=dict)
+    states: dict[Factor, dict[str, Any]] = field(default_factory=dict)
+
+    def encodings(self) -> Iterator[Encoding]:
+        yield from ((f"levels {f.name}", levels, ()) for f, levels in self.levels.items())
+        yield from ((f"transform {f.name}", (), _flat(state)) for f, state in self.states.items())
+
+
+def _flat(state: Any) -> list[float]:
+    if isinstance(state, dict):
+        return [number for key in sorted(state, key=str) for number in _flat(state[key])]
+    return [] if state is None else np.ravel(state).tolist()
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,6 +69,7 @@ class Design:
     centred: bool  # something sets the level: an intercept, or the caller's cutpoints
     numeric: frozenset[str]
     linked: frozenset[str]
+    coding: Coding
 
     @property
     def value(self) -> Known:
@@ -133,13 +158,17 @@ class _Encoded:
     labels: bool = False
 
 
-def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span) -> Design:
+def build_design(scope: Scope, coding: Coding, length: int) -> Design:
     from formulaic import SimpleFormula
     from formulaic.parser.types import Factor as Lookup
     from formulaic.parser.types import Term as Product
 
+    terms, span = coding.terms, coding.span
+    states = {factor: deepcopy(state) for factor, state in coding.states.items()}
+    coding = Coding(terms, span, dict(coding.levels), states)
     booleans = _booleans_as_factors(scope, terms)
-    factors = {f.name: _encode(scope, f, length, f in booleans) for term in terms for f in term}
+    distinct = dict.fromkeys(factor for term in terms for factor in term)
+    factors = {f.name: _encode(scope, coding, f, length, f in booleans) for f in distinct}
     widths = [prod(factors[factor.name].width for factor in term) for term in terms]
     labelled = [
         prod(factors[f.name].width for f in term if factors[f.name].labels) for term in terms
@@ -178,7 +207,7 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
             matrix = np.empty((length, part.shape[1]), order="F") if matrix is None else matrix
             _copy_columns(part, matrix[rows])
     structure = part.model_spec.structure
-    owners = [term_name(t) for t, s in zip(terms, structure, strict=True) for _ in s.columns]
+    owners = tuple(term_name(t) for t, s in zip(terms, structure, strict=True) for _ in s.columns)
     names = tuple(name for entry in structure for name in entry.columns)
     if len(set(names)) < len(names):
         raise span.error(
@@ -192,7 +221,7 @@ def build_design(scope: Scope, terms: tuple[Term, ...], length: int, span: Span)
         for name in (name for factor in term for name in factors[factor.name].columns):
             readers[name].add(term_name(term))
     linked = frozenset().union(*(r for r in readers.values() if len(r) > 1 and r & numeric))
-    return Design(matrix, names, tuple(owners), columns, weights, () in terms, numeric, linked)
+    return Design(matrix, names, owners, columns, weights, () in terms, numeric, linked, coding)
 
 
 def _copy_columns(frame: pd.DataFrame, target: np.ndarray) -> None:
@@ -227,15 +256,17 @@ def _booleans_as_factors(scope: Scope, terms: tuple[Term, ...]) -> set[Factor]:
     }
 
 
-def _encode(scope: Scope, factor: Factor, length: int, is_boolean: bool) -> _Encoded:
+def _encode(
+    scope: Scope, coding: Coding, factor: Factor, length: int, is_boolean: bool
+) -> _Encoded:
     if is_boolean:
         truths = scope.data(factor.operand)
         check_values(scope, truths, BINARY, {}, factor.operand.span, "a boolean")
         encoded = _coded(truths, ("False", "True"), None)
     elif _has_labels(scope, factor):
-        encoded = _labels(scope, factor)
+        encoded = _labels(scope, coding, factor)
     else:
-        encoded = _numbers(scope, factor)
+        encoded = _numbers(scope, coding, factor)
     if encoded.length != length:
         raise factor.operand.span.error(
             f"`{factor.name}` has {encoded.length:,} values, but the response has {length:,} rows",
@@ -245,11 +276,11 @@ def _encode(scope: Scope, factor: Factor, length: int, is_boolean: bool) -> _Enc
     return encoded
 
 
-def _labels(scope: Scope, factor: Factor) -> _Encoded:
+def _labels(scope: Scope, coding: Coding, factor: Factor) -> _Encoded:
     settings = dict(factor.settings)
-    if factor not in scope.learned:
-        scope.learned[factor] = scope.levels_of(factor.operand, settings)
-    levels = scope.learned[factor]
+    if factor not in coding.levels:
+        coding.levels[factor] = scope.levels_of(factor.operand, settings)
+    levels = coding.levels[factor]
     codes = scope.codes(factor.operand, levels, "the fit has no coefficient for it")
     contrasts = (
         _contrasts(scope, settings["contrasts"], levels) if "contrasts" in settings else None
@@ -289,13 +320,13 @@ def _contrasts(scope: Scope, node: Node, levels: tuple[str, ...]) -> Any:
     return getattr(ContrastsRegistry, kind)(**settings)
 
 
-def _numbers(scope: Scope, factor: Factor) -> _Encoded:
+def _numbers(scope: Scope, coding: Coding, factor: Factor) -> _Encoded:
     value = scope.data(factor.operand)
     if not value.shape or value.ndim > (1 if factor.transform not in ("", "I") else 2):
         raise factor.operand.span.error("a term needs one number for each row", kind=DataError)
     array, first = value.array, 0
     if factor.transform not in ("", "I"):
-        array, first = _transform(scope, factor, value), 1
+        array, first = _transform(scope, coding, factor, value), 1
     if array.ndim == 1:
         return _Encoded(lambda part: array[part], len(array), 1, value.columns)
     return _Encoded(
@@ -306,9 +337,7 @@ def _numbers(scope: Scope, factor: Factor) -> _Encoded:
     )
 
 
-def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
-    from formulaic.transforms import TRANSFORMS
-
+def _transform(scope: Scope, coding: Coding, factor: Factor, value: Known) -> np.ndarray:
     settings: dict[str, Any] = {}
     for name, node in factor.settings:
         setting = scope.data(node).array
@@ -329,23 +358,25 @@ def _transform(scope: Scope, factor: Factor, value: Known) -> np.ndarray:
     x = value.array
     weights = scope.rows.weights_for(value.columns, len(x))
     repeats = weights is not None and not (weights % 1).any() and weights.sum() <= _CELLS_AT_A_TIME
-    if repeats and weights is not None and factor not in scope.learned:
+    if repeats and weights is not None and factor not in coding.states:
         # Centres and knots are learned as from the repeated rows.
-        _apply(TRANSFORMS, scope, factor, np.repeat(x, weights.astype(int)), settings)
-    return _apply(TRANSFORMS, scope, factor, x, settings)
+        _apply(coding, factor, np.repeat(x, weights.astype(int)), settings)
+    return _apply(coding, factor, x, settings)
 
 
-def _apply(transforms: Any, scope: Scope, factor: Factor, x: np.ndarray, settings: Any) -> Any:
+def _apply(coding: Coding, factor: Factor, x: np.ndarray, settings: Any) -> Any:
+    from formulaic.transforms import TRANSFORMS
+
     span = factor.operand.span
     if factor.transform == "bs":
         settings = settings | {"extrapolation": "extend"}
-    is_new_poly = factor.transform == "poly" and factor not in scope.learned
+    is_new_poly = factor.transform == "poly" and factor not in coding.states
     if is_new_poly and not 0 < settings.get("degree", 1) < len(np.unique(x)):
         raise span.error(f"`{factor.name}` needs more distinct values than its degree")
     try:
         with np.errstate(all="ignore"):
-            state = scope.learned.setdefault(factor, {})
-            result = transforms[factor.transform](x, **settings, _state=state)
+            state = coding.states.setdefault(factor, {})
+            result = TRANSFORMS[factor.transform](x, **settings, _state=state)
     except (ValueError, TypeError, IndexError) as error:
         raise span.error(f"`{factor.name}` cannot be computed: {error}", kind=DataError) from None
     result = getattr(result, "__wrapped__", result)

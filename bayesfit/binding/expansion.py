@@ -6,9 +6,7 @@ import numpy as np
 
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.default_priors import short
-from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_values
-from bayesfit.binding.rows import check_column, select_rows
 from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
@@ -23,6 +21,8 @@ from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
 from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
+from bayesfit.model.rows import check_column, select_rows
+from bayesfit.model.scope import Scope
 
 _MOST_CLASSES = 100
 _EXPANSION = "in the formula's expansion"
@@ -56,7 +56,7 @@ def bind_regression(regression: Regression, table: Table, options: Options) -> B
     if precision:
         spec = with_precision(spec, precision, _EXPANSION)
     rows = replace(scope.rows, listed_classes=expansion.listed_classes())
-    return Binder(spec, rows, expansion.defaults, options=options).bind()
+    return Binder(spec, rows, options, expansion.defaults).bind()
 
 
 class _Expansion:

@@ -1,26 +1,26 @@
 """A formula's group term to parameters: its effects, their standard deviations and correlations."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from itertools import combinations
-from typing import TYPE_CHECKING
 
 import numpy as np
+from scipy import sparse
 
 from bayesfit.binding.default_priors import group_priors, marked_columns, orthogonalizer, unmarked
-from bayesfit.binding.design import Design, build_design
-from bayesfit.binding.expressions import Scope
+from bayesfit.binding.design import Coding, Design, build_design
 from bayesfit.binding.laws import bind_law
+from bayesfit.binding.linear_context import LinearContext
 from bayesfit.binding.parameters import as_scale, triangular_factor
 from bayesfit.binding.recentring import Recentring, find_recentring
 from bayesfit.errors import DataError
-from bayesfit.language.formula import GroupTerm, term_name
+from bayesfit.language.formula import Factor, GroupTerm
 from bayesfit.language.syntax import Call, Node
 from bayesfit.model.bound import Quantity
 from bayesfit.model.laws import support
+from bayesfit.model.scope import Scope
+from bayesfit.model.terms import Encoding, Term
 from bayesfit.model.values import Axis, Known, Value, apply, known, take, with_axes
-
-if TYPE_CHECKING:
-    from bayesfit.binding.linear import LinearBinder
 
 _MOST_CORRELATED = 12
 
@@ -46,16 +46,58 @@ class Basis:
         )
 
 
-class GroupBinder:
-    def __init__(self, owner: "LinearBinder", group: GroupTerm) -> None:
+GroupDesign = tuple[Design, Axis, Known]  # the columns, the groups that occur, and each row's
+
+
+@dataclass(frozen=True, eq=False)
+class GroupEffects(Term[GroupDesign]):
+    """`effects` has a vector along `axis` for each column of the `basis`."""
+
+    by: tuple[Factor, ...]
+    axis: Axis
+    coding: Coding
+    basis: Basis
+    effects: tuple[Value, ...]
+
+    def design(self, scope: Scope, length: int) -> GroupDesign:
+        own, codes = scope.groups(self.by, length)
+        return self.basis.applied(scope, build_design(scope, self.coding, length)), own, codes
+
+    def summands(self, scope: Scope, design: GroupDesign) -> list[Value]:
+        columns, own, codes = design
+        return [
+            effect
+            if columns.terms[j] == "Intercept"
+            else apply("*", columns.dense_column(j), effect)
+            for j, effect in enumerate(scope.effects_by_row(self.effects, self.axis, own, codes))
+        ]
+
+    def block_design(self, scope: Scope, length: int) -> sparse.csr_array:
+        """The matrix Z that multiplies `effects`, put end to end. A new group's rows are zero."""
+        columns, own, codes = self.design(scope, length)
+        places = self.axis.positions(own.labels)[codes.array.astype(int)]
+        entries = (1.0 * (places >= 0), (np.arange(length), np.maximum(places, 0)))
+        indicators = sparse.csr_array(entries, shape=(length, len(self.axis.labels)))
+        return sparse.hstack([indicators * x[:, None] for x in columns.dense.T], format="csr")
+
+    def encodings(self) -> Iterator[Encoding]:
+        return self.coding.encodings()
+
+
+def bind_groups(context: LinearContext) -> Iterator[tuple[GroupEffects, GroupDesign]]:
+    return (_GroupBuilder(context, group).bind() for group in context.linear.formula.groups)
+
+
+class _GroupBuilder:
+    def __init__(self, owner: LinearContext, group: GroupTerm) -> None:
         self.owner, self.group, self.scope = owner, group, owner.scope
-        self.parameters, self.span = owner.parameters, owner.statement.right.span
-        self.axis, self.codes = grouping(self.scope, group, owner.length)
+        self.parameters, self.span = owner.parameters, owner.span
+        self.axis, self.codes = self.scope.groups(group.by, owner.length)
         if len(self.axis.labels) < 2:
             raise self.span.error(
                 f"`{self.axis.name}` has one level only", "drop its group term", DataError
             )
-        self.design = build_design(self.scope, group.terms, owner.length, self.span)
+        self.design = build_design(self.scope, Coding(group.terms, self.span), owner.length)
         self.size = len(self.design.names)
         self.is_correlated = group.correlated and self.size > 1
         if self.is_correlated and self.size > _MOST_CORRELATED:
@@ -67,7 +109,7 @@ class GroupBinder:
         self.keys = [f"sd({name}|{self.axis.name})" for name in self.design.names]
         self.cor_key = f"cor({','.join(self.design.names)}|{self.axis.name})"
 
-    def bind(self) -> list[Value]:
+    def bind(self) -> tuple[GroupEffects, GroupDesign]:
         owner, axis = self.owner, self.axis
         given = [self._given_sd(j) for j in range(self.size)]
         marked = self._marked(given)
@@ -104,8 +146,8 @@ class GroupBinder:
             owner.quantities.append(
                 Quantity(name, with_axes(apply("+", *parts), (axis,)), "effect")
             )
-        self.scope.learned[owner.statement.name, self.group] = (axis, basis, effects)
-        return group_terms(design, effects, self.codes)
+        term = GroupEffects(self.group.by, axis, design.coding, basis, tuple(effects))
+        return term, (design, axis, self.codes)
 
     def _given_sd(self, j: int) -> Node | None:
         name, by = self.design.names[j], self.axis.name
@@ -133,7 +175,7 @@ class GroupBinder:
     def _basis(self, marked: list[int]) -> Basis:
         if not marked:
             return Basis()
-        recentring = find_recentring(self.scope, self.group.terms, self.design, marked)
+        recentring = find_recentring(self.scope, self.design, marked)
         centred = recentring.applied(self.scope, self.design)
         return Basis(orthogonalizer(centred, marked).toarray(), recentring)
 
@@ -177,30 +219,3 @@ class GroupBinder:
             self.owner.quantities.append(
                 Quantity(name, apply("@", units[i], units[j]), "parameter")
             )
-
-
-def grouping(scope: Scope, group: GroupTerm, length: int) -> tuple[Axis, Known]:
-    """The groups that occur in the data, and each row's."""
-    factors = [scope.factor(factor.operand) for factor in group.by]
-    codes, labels = np.zeros(length, dtype=np.int64), [""]
-    for written, factor in zip(group.by, factors, strict=True):
-        if len(factor.values) != length:
-            raise written.operand.span.error(
-                f"`{written.name}` has {len(factor.values):,} values, not {length:,}",
-                "give every column the same length",
-                DataError,
-            )
-        count = len(factor.levels)
-        seen, codes = np.unique(codes * count + factor.values.astype(np.int64), return_inverse=True)
-        labels = [f"{labels[cell // count]}:{factor.levels[cell % count]}" for cell in seen]
-    axis = Axis(term_name(group.by), tuple(label[1:] for label in labels))
-    return axis, known(codes, rows=True, columns=tuple(factor.name for factor in factors))
-
-
-def group_terms(design: Design, effects: list[Value], codes: Known) -> list[Value]:
-    return [
-        take(effect, codes)
-        if design.terms[j] == "Intercept"
-        else apply("*", design.dense_column(j), take(effect, codes))
-        for j, effect in enumerate(effects)
-    ]

@@ -5,7 +5,6 @@ from typing import Any
 
 import numpy as np
 
-from bayesfit.binding.expressions import Scope
 from bayesfit.errors import DataError, listing
 from bayesfit.language.distributions import (
     BINARY,
@@ -19,6 +18,7 @@ from bayesfit.language.syntax import Call, Name, Node, Span
 from bayesfit.language.vocabulary import components, named_arguments
 from bayesfit.model.bound import Law
 from bayesfit.model.laws import domain_end, support
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import (
     Known,
     Value,

@@ -4,12 +4,12 @@ from dataclasses import replace
 
 import numpy as np
 
-from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_observed
 from bayesfit.errors import DataError
 from bayesfit.language.syntax import Statement
 from bayesfit.model.bound import Law, Observed
 from bayesfit.model.laws import law_shape
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value, apply, common_shape, describe, known, reported_at
 
 
@@ -51,6 +51,19 @@ def observe(scope: Scope, line: Statement, value: Known, law: Law) -> Observed:
     check_observed(scope, value, law, line.target.span)
     weights = scope.rows.weights_for(value.columns, value.shape[0]) if draws else None
     return Observed(line.name, replace(value, rows=True), law, weights, value.labels)
+
+
+def stand_in(line: Statement, value: Known, law: Law) -> Observed:
+    """A line whose response is yet to be simulated, so that `value` gives only its length."""
+    batch, event = law_shape(law)
+    if len(batch) == 1 and batch[0] not in (1, value.shape[0]):
+        raise line.span.error(
+            f"this describes {batch[0]:,} rows, not {value.shape[0]:,}",
+            f"pass rows={batch[0]}",
+            DataError,
+        )
+    shape = (value.shape[0], *(batch[1:] + event or value.shape[1:]))
+    return Observed(line.name, known(np.ones(shape), rows=True, columns=value.columns), law)
 
 
 def censor_at_event(law: Law, value: Known) -> Law:

@@ -11,6 +11,7 @@ from bayesfit.binding.laws import bind_law, written_arguments
 from bayesfit.language.syntax import Node, Operation, Span
 from bayesfit.model.bound import Circle, Law, Parameter
 from bayesfit.model.laws import make_law, support
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import (
     Apply,
     Axis,
@@ -21,6 +22,7 @@ from bayesfit.model.values import (
     apply,
     column,
     element,
+    is_operation,
     known,
     reshape,
     take,
@@ -38,7 +40,6 @@ class Parameters:
     def __init__(self, taken: set[str], signed_scales: bool = False) -> None:
         self.found: dict[str, Parameter] = {}
         self.log_jacobians: list[Value] = []
-        self._factors: dict[Value, Value] = {}
         self._taken, self._signed_scales = taken, signed_scales
 
     def fresh(self, name: str) -> str:
@@ -70,7 +71,7 @@ class Parameters:
         return self.add(name, shape, law, axes, role="choice", states=tuple(states))
 
     def listed(
-        self, scope: Any, name: str, shape: Shape, axes: Axes, call: Node
+        self, scope: Scope, name: str, shape: Shape, axes: Axes, call: Node
     ) -> tuple[Value, np.ndarray]:
         """A `Choice`, and its candidates."""
         listed = written_arguments(call)["candidates"]
@@ -157,7 +158,7 @@ class Parameters:
             self.log_jacobians.append(apply("@", known(excess), log_rest))
         return triangular_factor(partial, log_rest, size)
 
-    def covariance(self, scope: Any, name: str, shape: Shape, call: Node) -> Value:
+    def covariance(self, scope: Scope, name: str, shape: Shape, call: Node) -> Value:
         if len(shape) != 2 or shape[0] != shape[1]:
             raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
         law = bind_law(scope, call, outermost="Covariance")
@@ -165,9 +166,7 @@ class Parameters:
         eta = law.arguments.get("eta", known(1.0))
         correlation = self.correlation_factor(name, shape[0], eta, call.span)
         factor = apply("*", apply("columns", sds), correlation)
-        matrix = apply("@", factor, apply("transpose", factor))
-        self._factors[matrix] = factor
-        return matrix
+        return apply("@", factor, apply("transpose", factor))
 
     def standard_normal(self, name: str, length: int, axis: Axis | None, span: Span) -> Value:
         law = make_law("Normal", span, mu=0.0, sigma=1.0)
@@ -268,7 +267,9 @@ class Parameters:
         if "cov" not in arguments and "tau" not in arguments:
             raise law.span.error("`MvNormal` needs `cov`", "write MvNormal(mu, cov)")
         matrix = arguments["cov"] if "cov" in arguments else apply("inverse", arguments["tau"])
-        return self._factors[matrix] if matrix in self._factors else apply("cholesky", matrix)
+        if isinstance(matrix, Apply) and is_operation(matrix.operands[-1], "transpose"):
+            return matrix.operands[0]  # a Covariance, which is built from its factor
+        return apply("cholesky", matrix)
 
 
 def _cells(axes: Axes, shape: Shape) -> Axis:

@@ -5,7 +5,7 @@ is rounded away. Where the formula has all the lower powers too, powers of `t - 
 columns and lose nothing, and the binomial theorem gives the coefficients that the user asked for.
 """
 
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 from dataclasses import dataclass, replace
 from math import comb, prod
 
@@ -13,10 +13,10 @@ import numpy as np
 from scipy import sparse
 
 from bayesfit.binding.design import Design
-from bayesfit.binding.expressions import Scope
 from bayesfit.errors import DataError
-from bayesfit.language.formula import Factor, Term, term_name
+from bayesfit.language.formula import Factor, term_name
 from bayesfit.language.syntax import Name, Node, Number, Operation
+from bayesfit.model.scope import Scope
 
 _FAR = 1e4  # a power's mean over what is new in it; nearer, its variance keeps eight digits
 _LOST = 1e10  # the same, where rounding error spoils the fit
@@ -58,13 +58,11 @@ class Recentring:
         return total
 
 
-def find_recentring(
-    scope: Scope, terms: Sequence[Term], design: Design, movable: Collection[int]
-) -> Recentring:
+def find_recentring(scope: Scope, design: Design, movable: Collection[int]) -> Recentring:
     """It changes only the `movable` columns: those whose priors do not depend on an origin."""
     shifts = []
     degrees: dict[Name, int] = {}
-    for term in (term for term in terms if term_name(term) in design.linked):
+    for term in (term for term in design.coding.terms if term_name(term) in design.linked):
         for column, degree in filter(None, map(_factor_power, term)):
             degrees[column] = max(degrees.get(column, 0), degree)
     for column, degree in degrees.items():
@@ -72,7 +70,7 @@ def find_recentring(
             continue
         values = scope.data(column).array
         if values.ndim == 1 and abs(values.mean()) > _FAR ** (1 / degree) * values.std():
-            ladders = _ladders(terms, design, column, values)
+            ladders = _ladders(design, column, values)
             if ladders and all(j in movable for ladder in ladders for j in ladder):
                 shifts.append(_Shift(column, float(values.mean()), ladders))
             elif degree > 1 and abs(values.mean()) > _LOST ** (1 / degree) * values.std() > 0:
@@ -103,13 +101,11 @@ def _factor_power(factor: Factor) -> tuple[Name, int] | None:
     return _power(factor.operand) if factor.transform in ("", "I") else None
 
 
-def _ladders(
-    terms: Sequence[Term], design: Design, column: Name, values: np.ndarray
-) -> list[list[int]]:
+def _ladders(design: Design, column: Name, values: np.ndarray) -> list[list[int]]:
     """Empty unless each power of the column comes after all the lower ones."""
     places: dict[tuple[frozenset[Factor], int], list[int]] = {}
     ladders: list[list[int]] = []
-    for term in terms:
+    for term in design.coding.terms:
         own = {f: power[1] for f in term if (power := _factor_power(f)) and power[0] == column}
         rest, degree = frozenset(term).difference(own), sum(own.values())
         name = term_name(term)

@@ -1,20 +1,22 @@
-"""The result of binding: what the compiler needs, with no text left to interpret."""
+"""The result of binding: a spec and its data as one immutable model."""
 
 from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import product
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
 
 import numpy as np
+from scipy import sparse
 
 from bayesfit.language.distributions import Distribution
 from bayesfit.language.spec import Spec
-from bayesfit.language.syntax import Span
+from bayesfit.language.syntax import Node, Span
+from bayesfit.model.options import Options
+from bayesfit.model.rows import DataRows
+from bayesfit.model.scope import Scope
+from bayesfit.model.terms import Term
 from bayesfit.model.values import Axis, Known, Shape, Value
-
-if TYPE_CHECKING:
-    from bayesfit.binding.expressions import Scope
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,6 +75,24 @@ class Parameter:
 
 
 @dataclass(frozen=True, eq=False)
+class LatentBlock:
+    """A parameter that is Normal, with mean zero and a sparse `precision` over its flattened
+    elements, and can therefore be integrated out.
+    """
+
+    name: str
+    precision: sparse.csr_array = field(repr=False)
+
+    @property
+    def size(self) -> int:
+        return self.precision.shape[0]
+
+    @property
+    def is_identity(self) -> bool:
+        return not (self.precision != sparse.eye_array(self.size)).nnz
+
+
+@dataclass(frozen=True, eq=False)
 class Observed:
     """A line whose left side is data. `value` always has a first axis of rows; it is None in new
     data that lacks the response. `labels` name its categories, if they have names.
@@ -88,6 +108,11 @@ class Observed:
     def data(self) -> np.ndarray:
         assert self.value is not None
         return self.value.array
+
+    @property
+    def independent_rows(self) -> bool:
+        """Given the parameters. They are, unless one draw of the law spans the axis of rows."""
+        return self.law.core.distribution.event_axes < self.data.ndim
 
     @property
     def censored(self) -> np.ndarray:
@@ -166,9 +191,10 @@ class Quantity:
 class Bound:
     """A spec and its data.
 
-    `spec` has every default prior written out. `parameters` come after those that their priors
-    use. `log_jacobians` are the parts of the priors' density that come only from how a correlation
-    matrix is held, which the MAP leaves out.
+    `spec` is `written` with every default prior added; `defaults` names those that a formula's
+    family wrote. `parameters` come after those that their priors use. `log_jacobians` are the parts
+    of the priors' density that come only from how a correlation matrix is held, which the MAP
+    leaves out. `values` has each declared name's, and `terms` those of each linear().
     """
 
     spec: Spec
@@ -176,20 +202,25 @@ class Bound:
     observed: tuple[Observed, ...]
     quantities: tuple[Quantity, ...]
     log_jacobians: tuple[Value, ...]
-    scope: "Scope" = field(repr=False)
+    written: Spec = field(repr=False)
+    rows: DataRows = field(repr=False)
+    options: Options
+    defaults: tuple[str, ...]
+    values: Mapping[str, Value] = field(repr=False)
+    summaries: Mapping[Node, Value] = field(repr=False)
+    terms: Mapping[str, tuple[Term[Any], ...]] = field(repr=False)
+
+    def training_scope(self) -> Scope:
+        """A fresh one, in which to evaluate expressions as the fit did."""
+        scope = Scope(self.rows, self.options, self.written.declarations)
+        scope.values, scope.summaries = dict(self.values), dict(self.summaries)
+        return scope
 
     @property
-    def rows(self) -> Any:
-        return self.scope.rows
-
-    @property
-    def options(self) -> Any:
-        return self.scope.options
-
-    @property
-    def written(self) -> Spec:
-        """The spec before any default priors were added."""
-        return self.scope.spec  # type: ignore[attr-defined]
+    def latent_blocks(self) -> tuple[LatentBlock, ...]:
+        """Normal group effects are held standardized, so each one's precision is the identity."""
+        effects = self.with_role("effect")
+        return tuple(LatentBlock(p.name, sparse.eye_array(p.size, format="csr")) for p in effects)
 
     def with_role(self, *roles: str) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.role in roles]

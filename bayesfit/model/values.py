@@ -7,6 +7,7 @@ from math import prod
 from typing import Any
 
 import numpy as np
+import pandas as pd
 from scipy import sparse
 
 from bayesfit import limits
@@ -38,6 +39,10 @@ class Axis:
 
     name: str
     labels: tuple[str, ...]
+
+    def positions(self, labels: Sequence[str]) -> np.ndarray:
+        """Of those labels, with -1 for one that it lacks."""
+        return pd.Index(self.labels, dtype=object).get_indexer(pd.Index(labels, dtype=object))
 
 
 @dataclass(frozen=True, eq=False, kw_only=True)

@@ -5,13 +5,14 @@ from functools import cached_property
 
 from bayesfit.analysis.explain.notation import Math, Strength, symbol, written
 from bayesfit.binding.binder import Binder
-from bayesfit.binding.rows import select_rows
 from bayesfit.data.table import as_table
 from bayesfit.errors import BayesfitError, SpecError
 from bayesfit.language.distributions import DECLARATIONS, DISTRIBUTIONS
 from bayesfit.language.spec import Spec, as_linear
 from bayesfit.language.syntax import Call, Index, Name, Node, Operation, Statement
 from bayesfit.model.bound import Bound
+from bayesfit.model.rows import select_rows
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value
 
 
@@ -31,11 +32,10 @@ class Roles:
             used = {name for statement in random for name in self.reach(statement.right)}
             unused = {s.name for s in random if not s.indices} - used
             observed = unused | self.definitions.keys()
-            self._scope = Binder(spec, select_rows(as_table(None), []))
+            self._scope: Scope = Binder(spec, select_rows(as_table(None), []))
         else:
             observed = {line.name for line in bound.observed}
-            assert isinstance(bound.scope, Binder)
-            self._scope = bound.scope
+            self._scope = bound.training_scope()
         self.observed = [s for s in random if s.row is None and s.name in observed]
         if not self.observed:
             raise SpecError("the model alone does not show which line is observed; give its data")

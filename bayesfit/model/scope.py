@@ -1,18 +1,18 @@
-"""Syntax to values."""
+"""Expressions to values, over some rows of data."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
 
 import numpy as np
 
-from bayesfit.binding.rows import DataRows
 from bayesfit.data.table import Column
 from bayesfit.errors import BayesfitError, DataError, listing, suggest
+from bayesfit.language.formula import Factor, term_name
 from bayesfit.language.parser import COMPARISONS
-from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Text
+from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Statement, Text
 from bayesfit.language.vocabulary import CONSTANTS
 from bayesfit.model.options import Options
+from bayesfit.model.rows import DataRows
 from bayesfit.model.values import (
     Axis,
     Known,
@@ -35,25 +35,35 @@ def number_label(number: float) -> str:
 class Scope:
     """Evaluates expressions over the data's columns.
 
-    With `training`, the data is new: whatever was learned from the training rows (levels, means,
-    spline bases) is taken from `training.learned`, so that no row depends on another.
+    `values` are those of the names met so far. `summaries` are the expressions that reduce many
+    rows to one value, such as `mean(x)`. New rows come with the `training` rows and their
+    summaries, so that no new row depends on another.
     """
 
     def __init__(
-        self, rows: DataRows, training: "Scope | None" = None, options: Options | None = None
+        self,
+        rows: DataRows,
+        options: Options | None = None,
+        declarations: Mapping[str, Statement] | None = None,
+        training: DataRows | None = None,
     ) -> None:
         self.rows, self.training = rows, training
-        self.options: Options = training.options if training else options or Options()
-        self.learned: dict[Any, Any] = {} if training is None else training.learned
+        self.options, self.declarations = options or Options(), declarations or {}
         self.values: dict[str, Value] = {}
-
-    def declared(self) -> list[str]:
-        return []
+        self.summaries: dict[Node, Value] = {}
 
     def resolve(self, node: Name) -> Value:
-        if node.name not in self.values:
-            self.values[node.name] = self.read(node)
-        return self.values[node.name]
+        name, statement = node.name, self.declarations.get(node.name)
+        if name not in self.values:
+            if statement is None or (statement.random and name in (self.training or self.rows)):
+                self.values[name] = self.read(node)
+            else:
+                with reported_at(statement.span):
+                    self.values[name] = self.declare(statement)
+        return self.values[name]
+
+    def declare(self, statement: Statement) -> Value:
+        return self.evaluate(statement.right)
 
     def read(self, node: Name, allow_infinite: bool = False) -> Value:
         name = node.name
@@ -62,20 +72,22 @@ class Scope:
             return known(array, rows=array.ndim > 0, columns=(name,))
         if name in CONSTANTS:
             return known(CONSTANTS[name])
-        if self.training is not None and name in self.training.rows:
-            return self.training.read(node, allow_infinite)
+        if self.training is not None and name in self.training:
+            return Scope(self.training).read(node, allow_infinite)
         raise self.undefined(node)
 
     def undefined(self, node: Name) -> BayesfitError:
         source = self.rows.source
-        known = [*self.declared(), *source.names]
+        known = [*self.declarations, *source.names]
         hint = suggest(
             node.name, known * (node.name.isascii() or not source.doubts(known)), source.contents
         )
         return node.span.error(f"`{node.name}` is not a column or a declared parameter", hint)
 
     def is_column(self, node: Node) -> bool:
-        return isinstance(node, Name) and node.name in self.rows
+        if not isinstance(node, Name) or node.name not in self.rows:
+            return False
+        return node.name not in self.declarations or self.declarations[node.name].random
 
     def has_labels(self, node: Node) -> bool:
         """Whether `node` is a column of text, or was one in the training data."""
@@ -88,8 +100,8 @@ class Scope:
     def _kind(self, node: Node) -> str:
         if not isinstance(node, Name) or not self.is_column(node):
             return ""
-        scope = self.training if self.training and node.name in self.training.rows else self
-        return scope.rows.tables[node.name][node.name].kind
+        rows = self.training if self.training and node.name in self.training else self.rows
+        return rows.tables[node.name][node.name].kind
 
     def levels_of(self, node: Node, settings: Mapping[str, Node]) -> tuple[str, ...]:
         """Those that occur, in the order that a factor's `levels` and `ref` give them."""
@@ -141,6 +153,29 @@ class Scope:
             )
         return known(codes, rows=True, columns=(found.name,), labels=labels)
 
+    def groups(self, by: Sequence[Factor], length: int) -> tuple[Axis, Known]:
+        """The combinations of those factors' levels that occur, and each row's."""
+        factors = [self.factor(factor.operand) for factor in by]
+        codes, labels = np.zeros(length, dtype=np.int64), [""]
+        for written, factor in zip(by, factors, strict=True):
+            if len(factor.values) != length:
+                raise written.operand.span.error(
+                    f"`{written.name}` has {len(factor.values):,} values, not {length:,}",
+                    "give every column the same length",
+                    DataError,
+                )
+            count = len(factor.levels)
+            seen, codes = np.unique(codes * count + factor.values.astype(int), return_inverse=True)
+            labels = [f"{labels[cell // count]}:{factor.levels[cell % count]}" for cell in seen]
+        axis = Axis(term_name(tuple(by)), tuple(label[1:] for label in labels))
+        return axis, known(codes, rows=True, columns=tuple(factor.name for factor in factors))
+
+    def effects_by_row(
+        self, effects: Sequence[Value], fitted: Axis, own: Axis, codes: Known
+    ) -> list[Value]:
+        """Each row's `effects`, which run along `fitted`. `codes` are positions in `own`."""
+        return [take(effect, codes) for effect in effects]
+
     def data(self, node: Node) -> Known:
         """An expression that may not depend on parameters."""
         value = self.finite(node)
@@ -174,8 +209,10 @@ class Scope:
                     return known(number)
                 case Name():
                     return self.resolve(node)
+                case Index() | Call(function="mean" | "sum") if node in self.summaries:
+                    return self.summaries[node]
                 case Index():
-                    return self._index(node)
+                    return self.index(node)
                 case Operation(symbol="==" | "!=") if any(
                     isinstance(operand, Text) for operand in node.operands
                 ):
@@ -242,8 +279,6 @@ class Scope:
 
     def _reduce(self, node: Call) -> Value:
         """`mean` and `sum` run over everything, but `sum` of a matrix of rows sums each row."""
-        if self.training is not None and node in self.learned:
-            return self.learned[node]
         value = self.finite(node.arguments[0])
         if value.rows and value.ndim == 2 and node.function == "sum":
             return apply("row_totals", value)
@@ -253,10 +288,11 @@ class Scope:
             total, count = weighted_total(value, weights), weights.sum()
         else:
             total, count = apply("total", value), value.size
-        self.learned[node] = total if node.function == "sum" else apply("/", total, count)
-        return self.learned[node]
+        self.summaries[node] = total if node.function == "sum" else apply("/", total, count)
+        return self.summaries[node]
 
-    def _index(self, node: Index) -> Value:
+    def index(self, node: Index, first: Value | None = None) -> Value:
+        """`first` takes the place of the first index."""
         target = self.evaluate(node.target)
         if not 0 < len(node.indices) <= min(target.ndim, 2):
             raise node.span.error(
@@ -264,12 +300,10 @@ class Scope:
                 "declare it with its size or its column, as in b[3] or a[county]",
             )
         first, *rest = (
-            self._positions(index, target.axis(i), target.shape[i])
+            self._positions(index, target.axis(i), target.shape[i]) if i or not first else first
             for i, index in enumerate(node.indices)
         )
-        if target.rows and not first.shape:
-            self.learned.setdefault(node, target)
-            target = self.learned[node]
+        is_one_row = target.rows and not first.shape
         if rest and isinstance(rest[0], Known) and not rest[0].shape and target.ndim == 2:
             target = column(target, int(rest[0].array))
         elif rest and target.ndim == 2:
@@ -278,8 +312,10 @@ class Scope:
         elif rest:
             raise node.span.error("index an array of three axes one step at a time", "a[0][1]")
         if isinstance(first, Known):
-            return take(target, replace(first, labels=()))
-        return apply("take", target, first)
+            value = take(target, replace(first, labels=()))
+        else:
+            value = apply("take", target, first)
+        return self.summaries.setdefault(node, value) if is_one_row else value
 
     def _positions(self, node: Node, axis: Axis | None, length: int) -> Value:
         if axis is not None and isinstance(node, Text):
