@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
+from bayesfit.binding.correlations import Covariance
 from bayesfit.binding.latent import find_latent
 from bayesfit.binding.laws import bind_law, written_arguments
 from bayesfit.binding.linear import bind_linear
@@ -28,7 +29,7 @@ from bayesfit.model.options import Options
 from bayesfit.model.outcomes import with_arguments
 from bayesfit.model.rows import DataRows, select_rows
 from bayesfit.model.scope import Scope
-from bayesfit.model.terms import Term
+from bayesfit.model.terms import Invertible, Term
 from bayesfit.model.values import (
     Axis,
     Known,
@@ -79,12 +80,15 @@ class Binder(Scope):
         self.chosen: dict[str, list[str]] = {}
         self.centres: dict[str, Value] = {}
         self.terms: dict[str, tuple[Term[Any], ...]] = {}
+        self.inverses: list[Invertible] = []
         self.lines = [s for s in spec.statements if is_observed(spec, s, rows)]
         self.responses = {line.name for line in self.lines}
 
     def declare(self, statement: Statement) -> Value:
         if statement.random:
-            return self._parameter(statement)
+            self.quantities[statement.name] = [quantity := self._parameter(statement)]
+            self.inverses += [] if quantity.symmetric else [quantity]
+            return quantity.value
         if as_linear(statement):
             return self.linear(statement)
         value = self.evaluate(statement.right)
@@ -116,6 +120,7 @@ class Binder(Scope):
         self.terms[name], value = bind_linear(context)
         self.quantities[name], self.chosen[name] = context.quantities, context.chosen
         self.centres[name] = context.at_means
+        self.inverses += self.terms[name]
         return value
 
     def extent(self, statement: Statement) -> tuple[Shape, Axes]:
@@ -146,18 +151,16 @@ class Binder(Scope):
             return value
         return per_level(value, self.factor(index).values.astype(int), index.name)
 
-    def _parameter(self, statement: Statement) -> Value:
+    def _parameter(self, statement: Statement) -> Quantity:
         name, call, parameters = statement.name, statement.right, self.parameters
         assert isinstance(call, Call)
         shape, axes = self.extent(statement)
         if call.function == "Covariance":
-            value = parameters.covariance(self, name, shape, call)
-            self.quantities[name] = [Quantity(name, value, "parameter", symmetric=True)]
-            return value
+            return self._covariance(name, shape, call)
         if call.function == "Orthogonal":
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
-            return self._choice(name, *parameters.listed(self, name, shape, axes, call))
+            return _choice(name, *parameters.listed(self, name, shape, axes, call))
         law = bind_law(self, call, outermost="Ordered")
         law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
@@ -167,24 +170,28 @@ class Binder(Scope):
         if law.name == "Ordered":
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
-            return self._choice(name, *parameters.discrete(name, shape, law, axes))
+            return _choice(name, *parameters.discrete(name, shape, law, axes))
         elif self._is_effect(shape, axes, law) or self._is_named_latent(statement, law):
-            value = parameters.effect(name, shape, law, axes)
-            self.quantities[name] = [Quantity(name, value, "effect")]
-            return value
+            return Quantity(name, parameters.effect(name, shape, law, axes), "effect")
         elif name in self.options.turns:
             value, circle = parameters.angle(name, shape, law, axes, self.options.turns[name])
-            self.quantities[name] = [Quantity(name, value, "parameter", circle=circle)]
-            return value
+            return Quantity(name, value, "parameter", circle=circle)
         else:
             value = parameters.add(name, shape, law, axes)
-        self.quantities[name] = [quantity := Quantity(name, value, "parameter")]
+        quantity = Quantity(name, value, "parameter")
         parameters.found[name] = replace(
             parameters.found[name], rows=quantity.rows, default=name in self.defaults
         )
-        return value
+        return quantity
 
-    def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Value:
+    def _covariance(self, name: str, shape: Shape, call: Call) -> Quantity:
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
+        law = bind_law(self, call, outermost="Covariance")
+        self.inverses.append(matrix := Covariance.declare(self.parameters, name, shape[0], law))
+        return Quantity(name, matrix.value, "parameter", symmetric=True)
+
+    def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Quantity:
         """Their prior is about their distances from the predictor at the columns' means."""
         name, inner = statement.name, written_arguments(statement.right)["dist"]
         calls = (written_arguments(line.right) for line in self.lines)
@@ -201,12 +208,7 @@ class Binder(Scope):
         value = apply("+", self.parameters.ordered(held, shape, law, ()), self.centres[eta.name])
         found = self.parameters.found
         found[held] = replace(found[held], default=name in self.defaults)
-        self.quantities[name] = [Quantity(name, value, "parameter")]
-        return value
-
-    def _choice(self, name: str, value: Value, candidates: np.ndarray) -> Value:
-        self.quantities[name] = [Quantity(name, value, "choice", candidates=tuple(candidates))]
-        return value
+        return Quantity(name, value, "parameter")
 
     @cached_property
     def _in_likelihood(self) -> set[str]:
@@ -358,6 +360,7 @@ class Binder(Scope):
             values={name: v for name, v in self.values.items() if name in self.declarations},
             summaries=self.summaries,
             terms=self.terms,
+            inverses=tuple(self.inverses),
         )
 
     def _completed(self) -> Spec:
@@ -368,6 +371,10 @@ class Binder(Scope):
                 end = text.index("\n", statement.span.end)
                 text = "\n".join([text[:end], *lines]) + text[end:]
         return parse(text) if any(self.chosen.values()) else self.spec
+
+
+def _choice(name: str, value: Value, candidates: np.ndarray) -> Quantity:
+    return Quantity(name, value, "choice", candidates=tuple(candidates))
 
 
 def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:

@@ -20,7 +20,7 @@ from bayesfit.binding.recentring import Recentring, find_recentring
 from bayesfit.language.syntax import Node
 from bayesfit.model.bound import Law, Quantity
 from bayesfit.model.scope import Scope
-from bayesfit.model.terms import Encoding, Term
+from bayesfit.model.terms import Declared, Encoding, Equations, Term
 from bayesfit.model.values import Value, apply, known, take
 
 # A sparse product pays only for a matrix that is both larger and emptier than these.
@@ -39,6 +39,7 @@ class Coefficients(Term[Design]):
     recentring: Recentring = field(default_factory=Recentring)
     parts: tuple[tuple[list[int], Value], ...] = ()
     names: tuple[str, ...] = ()
+    quantities: tuple[Quantity, ...] = ()
 
     def design(self, scope: Scope, length: int) -> Design:
         design = build_design(scope, self.coding, length)
@@ -47,6 +48,9 @@ class Coefficients(Term[Design]):
 
     def summands(self, scope: Scope, design: Design) -> list[Value]:
         return [apply("@", design.select(columns).value, value) for columns, value in self.parts]
+
+    def equations(self, declared: Declared) -> Equations:
+        return (each for quantity in self.quantities for each in quantity.equations(declared))
 
     def encodings(self) -> Iterator[Encoding]:
         yield from self.coding.encodings()
@@ -74,7 +78,7 @@ def bind_coefficients(context: LinearContext) -> Iterator[tuple[Coefficients, De
         if id(node) not in members:
             members[id(node)] = context.scalar_law(node), []
         members[id(node)][1].append(j)
-    parts = []
+    parts, reported = [], len(context.quantities)
     batches: dict[object, dict[int, Law]] = defaultdict(dict)
     for law, columns in members.values():
         if law.unknowns and len(columns) > 1:
@@ -91,7 +95,8 @@ def bind_coefficients(context: LinearContext) -> Iterator[tuple[Coefficients, De
         parts.append((kept, _reported(context, design, kept, ordered, marked, mixing)))
         context.at_means = apply("@", known(design.means[kept]), parts[-1][1])
         term = replace(term, names=tuple(design.names[j] for j in kept))
-    yield replace(term, coding=design.coding, recentring=recentring, parts=tuple(parts)), design
+    term = replace(term, coding=design.coding, recentring=recentring, parts=tuple(parts))
+    yield replace(term, quantities=tuple(context.quantities[reported:])), design
 
 
 def _pooled(context: LinearContext, design: Design, law: Law) -> Value:

@@ -7,11 +7,12 @@ from itertools import combinations
 import numpy as np
 from scipy import sparse
 
+from bayesfit.binding.correlations import Correlations, lkj, standard_deviations
 from bayesfit.binding.default_priors import group_priors, marked_columns, orthogonalizer, unmarked
 from bayesfit.binding.design import Coding, Design, build_design
 from bayesfit.binding.laws import bind_law
 from bayesfit.binding.linear_context import LinearContext
-from bayesfit.binding.parameters import as_scale, triangular_factor
+from bayesfit.binding.parameters import as_scale
 from bayesfit.binding.recentring import Recentring, find_recentring
 from bayesfit.errors import DataError
 from bayesfit.language.formula import Factor, GroupTerm
@@ -19,7 +20,7 @@ from bayesfit.language.syntax import Call, Node
 from bayesfit.model.bound import Quantity
 from bayesfit.model.laws import support
 from bayesfit.model.scope import Scope
-from bayesfit.model.terms import Encoding, Term
+from bayesfit.model.terms import Declared, Encoding, Equations, Term
 from bayesfit.model.values import Axis, Known, Value, apply, known, take, with_axes
 
 _MOST_CORRELATED = 12
@@ -51,13 +52,19 @@ GroupDesign = tuple[Design, Axis, Known]  # the columns, the groups that occur, 
 
 @dataclass(frozen=True, eq=False)
 class GroupEffects(Term[GroupDesign]):
-    """`effects` has a vector along `axis` for each column of the `basis`."""
+    """`effects` has a vector along `axis` for each column of the `basis`, with those `sds`.
+
+    `reported` names the user's standard deviations, correlations and effects, in that order.
+    """
 
     by: tuple[Factor, ...]
     axis: Axis
     coding: Coding
     basis: Basis
     effects: tuple[Value, ...]
+    sds: tuple[Value, ...]
+    correlations: Correlations | None
+    reported: tuple[str, ...]
 
     def design(self, scope: Scope, length: int) -> GroupDesign:
         own, codes = scope.groups(self.by, length)
@@ -79,6 +86,23 @@ class GroupEffects(Term[GroupDesign]):
         entries = (1.0 * (places >= 0), (np.arange(length), np.maximum(places, 0)))
         indicators = sparse.csr_array(entries, shape=(length, len(self.axis.labels)))
         return sparse.hstack([indicators * x[:, None] for x in columns.dense.T], format="csr")
+
+    def equations(self, declared: Declared) -> Equations:
+        size, arrays = len(self.effects), [declared[name] for name in self.reported]
+        sds, effects = np.stack(arrays[:size], axis=-1), np.stack(arrays[-size:])
+        if self.correlations:
+            matrix = np.tile(np.eye(size), (len(sds), 1, 1))
+            for (i, j), array in zip(combinations(range(size), 2), arrays[size:-size], strict=True):
+                matrix[:, i, j] = matrix[:, j, i] = array
+            if self.basis.transform is not None:
+                unmixing = np.linalg.inv(self.basis.mixing(size))
+                matrix = unmixing @ (sds[:, :, None] * matrix * sds[:, None]) @ unmixing.T
+                # Far from the origin, rounding could leave it singular, and the effects lost.
+                rounding = size * np.finfo(float).eps * (sds @ np.abs(unmixing.T)) ** 2
+                matrix += rounding[:, None] * np.eye(size)
+                sds, effects = standard_deviations(matrix), np.tensordot(unmixing, effects, 1)
+            yield from self.correlations.matching(matrix)
+        yield from zip((*self.sds, *self.effects), (*sds.T, *effects), strict=True)
 
     def encodings(self) -> Iterator[Encoding]:
         return self.coding.encodings()
@@ -129,12 +153,12 @@ class _GroupBuilder:
             )
             sds.append(self.parameters.add(name, (), law, rows=rows, default=node is None))
         names = [owner.row(f"{name}|{axis.name}") for name in design.names]
-        count = len(axis.labels)
+        count, first, correlations = len(axis.labels), len(owner.quantities), None
         if self.is_correlated:
             correlations = self._correlations()
-            factor = apply("*", apply("columns", apply("list", *sds)), correlations)
+            factor = apply("*", apply("columns", apply("list", *sds)), correlations.factor)
             effects = self.parameters.correlated(names[0], factor, count, axis, self.span)
-            self._report(sds, correlations, apply("@", known(mixing), factor), is_plain)
+            self._report(sds, correlations.factor, apply("@", known(mixing), factor), is_plain)
         else:
             draws = [
                 self.parameters.standard_normal(f"{n}_z", count, axis, self.span) for n in names
@@ -146,7 +170,9 @@ class _GroupBuilder:
             owner.quantities.append(
                 Quantity(name, with_axes(apply("+", *parts), (axis,)), "effect")
             )
-        term = GroupEffects(self.group.by, axis, design.coding, basis, tuple(effects))
+        reported = tuple(quantity.name for quantity in owner.quantities[first:])
+        held = (tuple(effects), tuple(sds), correlations)
+        term = GroupEffects(self.group.by, axis, design.coding, basis, *held, reported)
         return term, (design, axis, self.codes)
 
     def _given_sd(self, j: int) -> Node | None:
@@ -179,21 +205,19 @@ class _GroupBuilder:
         centred = recentring.applied(self.scope, self.design)
         return Basis(orthogonalizer(centred, marked).toarray(), recentring)
 
-    def _correlations(self) -> Value:
-        """Their Cholesky factor."""
+    def _correlations(self) -> Correlations:
         owner, row = self.owner, self.owner.row(self.cor_key)
         node = owner.given(self.cor_key) or owner.choose(self.cor_key, "LKJ(2)")
         assert isinstance(node, Call)
         if node.function == "LKJ":
-            eta = bind_law(self.scope, node, outermost="LKJ").arguments.get("eta", known(1.0))
-            return self.parameters.correlation_factor(row, self.size, eta, node.span)
+            return lkj(self.parameters, row, self.size, bind_law(self.scope, node, outermost="LKJ"))
         law = owner.scalar_law(node)
         ends = [end.array if isinstance(end, Known) else np.inf for end in support(law)]
         if self.size > 2 or np.abs(ends).max() > 1:
             raise node.span.error("this prior does not describe correlations", "write LKJ(2)")
         partial = self.parameters.add(self.parameters.fresh(f"{row}_partial"), (1,), law)
         log_rest = apply("log1p", apply("neg", apply("**", partial, 2.0)))
-        return triangular_factor(partial, log_rest, self.size)
+        return Correlations(self.size, partial, log_rest)
 
     def _report_sds(self, sds: list[Value]) -> None:
         rows = map(self.owner.row, self.keys)

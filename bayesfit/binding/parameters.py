@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import written_arguments
 from bayesfit.language.syntax import Node, Operation, Span
 from bayesfit.model.bound import Circle, Law, Parameter
 from bayesfit.model.laws import make_law, support
@@ -138,36 +138,6 @@ class Parameters:
         parts = (lower.array, upper.array - lower.array, turn)
         return value, Circle(*(np.broadcast_to(part, shape) for part in parts))
 
-    def correlation_factor(self, name: str, size: int, eta: Value, span: Span) -> Value:
-        """The Cholesky factor of a correlation matrix with the LKJ prior.
-
-        Under LKJ the partial correlations are independent Betas, so each edge of the set of
-        correlation matrices is the edge of one parameter.
-        """
-        if size > limits.COVARIANCE_DIMENSION:
-            raise span.error(f"a covariance has at most {limits.COVARIANCE_DIMENSION} dimensions")
-        if size == 1:
-            return known([[1.0]])
-        excess = (size - 2 - np.tril_indices(size, -1)[1]) / 2
-        shape = apply("+", eta, known(excess))
-        law = make_law("Beta", span, alpha=shape, beta=shape)
-        unit = self.add(self.fresh(f"{name}_partial"), excess.shape, law)
-        partial = apply("+", apply("*", 2.0, unit), -1.0)
-        log_rest = apply("+", np.log(4.0), apply("log", unit), apply("log1p", apply("neg", unit)))
-        if size > 2:
-            self.log_jacobians.append(apply("@", known(excess), log_rest))
-        return triangular_factor(partial, log_rest, size)
-
-    def covariance(self, scope: Scope, name: str, shape: Shape, call: Node) -> Value:
-        if len(shape) != 2 or shape[0] != shape[1]:
-            raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
-        law = bind_law(scope, call, outermost="Covariance")
-        sds = self.add(self.fresh(f"{name}_sd"), shape[:1], as_scale(law.parts[0]))
-        eta = law.arguments.get("eta", known(1.0))
-        correlation = self.correlation_factor(name, shape[0], eta, call.span)
-        factor = apply("*", apply("columns", sds), correlation)
-        return apply("@", factor, apply("transpose", factor))
-
     def standard_normal(self, name: str, length: int, axis: Axis | None, span: Span) -> Value:
         law = make_law("Normal", span, mu=0.0, sigma=1.0)
         return self.add(self.fresh(name), (length,), law, (axis,), role="effect")
@@ -288,18 +258,6 @@ def _column(value: Value, position: int) -> Value:
         return value
     position = min(position, value.shape[-1] - 1)
     return take(value, known(position)) if value.ndim == 1 else column(value, position)
-
-
-def triangular_factor(partial: Value, log_rest: Value, size: int) -> Value:
-    """A correlation matrix's Cholesky factor from its partial correlations r and log(1 - r**2)."""
-    places = np.zeros((size, size))
-    places[np.tril_indices(size, -1)] = 1 + np.arange(partial.size)
-
-    def lower_triangle(entries: Value) -> Value:
-        return apply("take", apply("join", known([0.0]), entries), known(places))
-
-    remaining = apply("exp_cumsum_before", lower_triangle(apply("*", 0.5, log_rest)))
-    return apply("*", apply("+", lower_triangle(partial), known(np.eye(size))), remaining)
 
 
 def as_scale(law: Law) -> Law:

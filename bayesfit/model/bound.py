@@ -15,7 +15,7 @@ from bayesfit.language.syntax import Node, Span
 from bayesfit.model.options import Options
 from bayesfit.model.rows import DataRows
 from bayesfit.model.scope import Scope
-from bayesfit.model.terms import Term
+from bayesfit.model.terms import Declared, Equations, Invertible, Term
 from bayesfit.model.values import Axis, Known, Shape, Value
 
 
@@ -163,6 +163,9 @@ class Quantity:
     candidates: tuple[float, ...] = ()
     circle: Circle | None = None
 
+    def equations(self, declared: Declared) -> Equations:
+        yield self.value, declared[self.name]
+
     @property
     def labels(self) -> list[tuple[str, ...]]:
         """The labels along each axis."""
@@ -194,7 +197,8 @@ class Bound:
     `spec` is `written` with every default prior added; `defaults` names those that a formula's
     family wrote. `parameters` come after those that their priors use. `log_jacobians` are the parts
     of the priors' density that come only from how a correlation matrix is held, which the MAP
-    leaves out. `values` has each declared name's, and `terms` those of each linear().
+    leaves out. `values` has each declared name's, and `terms` those of each linear(). `inverses`
+    lead from the quantities back to the parameters, in the order of those.
     """
 
     spec: Spec
@@ -209,6 +213,7 @@ class Bound:
     values: Mapping[str, Value] = field(repr=False)
     summaries: Mapping[Node, Value] = field(repr=False)
     terms: Mapping[str, tuple[Term[Any], ...]] = field(repr=False)
+    inverses: tuple[Invertible, ...] = field(repr=False)
 
     def training_scope(self) -> Scope:
         """A fresh one, in which to evaluate expressions as the fit did."""

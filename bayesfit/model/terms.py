@@ -1,8 +1,8 @@
 """The terms of a linear predictor, as binding leaves them."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Iterator, Sequence
-from typing import Any
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, Protocol
 
 import numpy as np
 
@@ -10,6 +10,13 @@ from bayesfit.model.scope import Scope
 from bayesfit.model.values import Value, apply, known
 
 Encoding = tuple[str, Sequence[str], Sequence[float]]  # a subject, its labels and its numbers
+Declared = Mapping[str, np.ndarray]  # each quantity's values, with a first axis of draws
+Equations = Iterator[tuple[Value, np.ndarray]]
+
+
+class Invertible(Protocol):
+    def equations(self, declared: Declared) -> Equations:
+        """Values with the draws that they must equal, to be solved in turn for its parameters."""
 
 
 class Term[Design](ABC):
@@ -22,6 +29,10 @@ class Term[Design](ABC):
     @abstractmethod
     def summands(self, scope: Scope, design: Design) -> list[Value]:
         """What it adds to the predictor of those rows."""
+
+    def equations(self, declared: Declared) -> Equations:
+        """As for `Invertible`."""
+        return iter(())
 
     def encodings(self) -> Iterator[Encoding]:
         """What it learnt, as plain text and numbers."""

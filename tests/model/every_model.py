@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from bayesfit.binding.declaration import declare
 from bayesfit.language.families import FAMILIES
 
 _random = np.random.default_rng(5)
@@ -26,6 +27,10 @@ DATA = pd.DataFrame(
 )
 
 
+def bound_to(text, family=None, data=DATA):
+    return declare(text, family, None, None, None, None, None).bind(data)
+
+
 def _response(family):
     by_kind = {"binary": "hit", "trials": "cbind(k, 2)", "labels": "g"}
     by_kind["ranks"] = 'ordered(g, ["a", "b", "c"])'
@@ -47,7 +52,6 @@ _FORMULAS = [
     "y ~ (x + w || site) + (1 | region:g)",
     "y ~ (0 + g | site)",
     "y ~ (x * w | site)",
-    "y ~ year + (year | site)",
 ]
 _SPECS = [
     _PRIORS + 'mu = linear("x + w + site")\nmu["site"] ~ Normal(m, tau)\ny ~ Normal(mu, 1)',

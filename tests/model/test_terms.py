@@ -4,20 +4,15 @@ import pickle
 
 import numpy as np
 import pytest
-from every_model import DATA, MODELS
+from every_model import DATA, MODELS, bound_to
 from numpy.testing import assert_allclose
 
-from bayesfit.binding.declaration import declare
 from bayesfit.binding.laws import bind_law
 from bayesfit.binding.new_data import NewData
 from bayesfit.binding.new_rows import NewRows
 from bayesfit.data.table import as_table
 from bayesfit.model.evaluate import Evaluator
 from bayesfit.model.prior_draws import prior_draws
-
-
-def bound_to(text, family=None, data=DATA):
-    return declare(text, family, None, None, None, None, None).bind(data)
 
 
 def new_rows(bound, frame):
