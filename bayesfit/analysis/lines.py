@@ -41,7 +41,7 @@ def statement_of(bound: Bound, line: Observed) -> Statement:
 
 
 def uncensored(law: Law) -> Law:
-    return uncensored(law.parts[0]) if law.name == "Censored" else law
+    return uncensored(law.parts[0]) if law.distribution.censors else law
 
 
 def generating_law(bound: Bound, line: Observed) -> Law:

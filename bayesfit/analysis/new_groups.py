@@ -128,7 +128,7 @@ class NewGroups:
 
     def average(self, mean: Function, draws: Draws, count: int, order: int) -> np.ndarray:
         """Of the law's `mean` over the effects; infinite where that has no limit."""
-        is_linear = self.law.name in ("Normal", "StudentT") and self.newcomers
+        is_linear = self.law.distribution.mean_is_location and self.newcomers
         if not self.newcomers or (is_linear and self._sum is self.law.arguments.get("mu", False)):
             return mean(self.typical(draws, count), count)
         nodes, weights = self._rule(order)

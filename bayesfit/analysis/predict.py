@@ -19,6 +19,7 @@ from bayesfit.data.table import Table, as_table
 from bayesfit.errors import DataError, SpecError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.language.syntax import Call, Number
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound, Observed
 from bayesfit.model.cutting import batch_of
 from bayesfit.model.laws import law_shape
@@ -124,14 +125,14 @@ def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool)
     statement = lines.statement_of(bound, line)
     call = statement.right
     assert isinstance(call, Call)
-    while call.function == "Censored":
+    while distribution_of(call).censors:
         call = written_arguments(call)["dist"]
         assert isinstance(call, Call)
     written = written_arguments(call)
     counted = set(inputs(bound, [written["n"]])) if "n" in written else set()
     if counted & set(inputs(bound, [statement.target])) and not counted <= set(table):
         written["n"] = Number(written["n"].span, 1.0)
-    if only_mean and call.function in ("Normal", "StudentT"):
+    if only_mean and distribution_of(call).mean_is_location:
         written = {name: node for name, node in written.items() if name in ("nu", "mu")}
     return replace(call, arguments=(), keywords=tuple(written.items()))
 

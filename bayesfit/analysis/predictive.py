@@ -115,7 +115,7 @@ def censored_rows(law: Law, data: np.ndarray, draws: Draws, count: int) -> list[
     """Which values are censored from below, and which from above."""
     found = []
     for name in ("lower", "upper"):
-        edge = law.arguments.get(name) if law.name == "Censored" else None
+        edge = law.arguments.get(name) if law.distribution.censors else None
         at = np.nan if edge is None else Evaluator([edge])(draws, count)[0][0]
         found.append(data == at)
     return found

@@ -28,10 +28,6 @@ from bayesfit.results.posterior import Posterior
 from bayesfit.sampling.tails import has_no_mean
 
 _INVERSE_LINKS = ("exp", "invlogit", "invprobit", "invcloglog")
-# The argument that is the mean, or the mean for each trial.
-_MEAN_ARGUMENTS = {"Bernoulli": "p", "Binomial": "p"} | dict.fromkeys(
-    ("Beta", "Normal", "StudentT", "Poisson", "NegativeBinomial"), "mu"
-)
 # Distribution functions are smooth in the parameters, so their average needs fewer draws.
 _CDF_DRAWS = 250
 _REPEATS = 4
@@ -71,11 +67,11 @@ def _ends(ordered: np.ndarray, level: float, whole: bool = False) -> tuple[np.nd
 
 def _linear_predictor(law: Law) -> tuple[Value, str] | None:
     """The value of which the mean is a plain inverse link, and that link."""
-    if law.name not in _MEAN_ARGUMENTS or not isinstance(law.arguments.get("n"), Known | None):
+    if not law.distribution.mean or not isinstance(law.arguments.get("n"), Known | None):
         return None
     if "logit_p" in law.arguments:
         return law.arguments["logit_p"], "invlogit"
-    mean = law.arguments.get(_MEAN_ARGUMENTS[law.name])
+    mean = law.arguments.get(law.distribution.mean)
     if isinstance(mean, Apply) and mean.operation in _INVERSE_LINKS:
         return mean.operands[0], mean.operation
     return None
@@ -101,7 +97,7 @@ class Predictor:
         self.classes, self.wanted = len(lines.class_labels(line)), wanted
         self.shape = line.data.shape[1:] + ((self.classes,) if self.classes else ())
         self.draw_shape = line.data.shape[1:] if observation else self.shape
-        self.is_normal = lines.uncensored(line.law).name == "Normal"
+        self.is_normal = lines.uncensored(line.law).distribution.normal
         self.generator = np.random.default_rng(seed)
         self.undetermined = self.medians = 0
         self._draws: dict[int, Draws] = {}

@@ -6,14 +6,16 @@ from collections.abc import Sequence
 import numpy as np
 import pandas as pd
 
-from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.analysis.explain.roles import Roles
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.coefficients import Coefficients
+from bayesfit.binding.default_priors import unmarked
 from bayesfit.binding.laws import written_arguments
 from bayesfit.density.marginal import make_objective
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.language.spec import parse
 from bayesfit.language.syntax import Call, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 from bayesfit.optimize.locate import locate
 from bayesfit.optimize.mode import Mode
@@ -22,7 +24,6 @@ from bayesfit.optimize.search import Searcher
 from bayesfit.results.problem import Problem
 from bayesfit.results.result import Result
 
-_SCALE_ARGUMENTS = {"Normal": "sigma", "Laplace": "b"}
 _POINTS = 41
 _DECADES = np.arange(-8, 9)  # around the written scale, in which the path's ends are sought
 _LEVEL = 0.01  # a gain in log-likelihood over a decade that counts as none
@@ -63,13 +64,6 @@ def _term(row: str) -> str:
     return re.sub(r"\[[^\]]*\]", "", row)
 
 
-def _inner_law(prior: Statement) -> Call:
-    law = law_of(prior)
-    inner = law.children[0] if law.function == "Orthogonal" else law
-    assert isinstance(inner, Call)
-    return inner
-
-
 def _named_priors(roles: Roles, name: str) -> list[Statement]:
     def answers_to(prior: Statement) -> list[str]:
         if prior.row is None:
@@ -83,13 +77,13 @@ def _named_priors(roles: Roles, name: str) -> list[Statement]:
         hint = suggest(str(name), names, f"choose from {listing(names)}")
         raise SpecError(f"`{name}` has no prior of its own; {hint}")
     for prior in priors:
-        label, function = roles.label(prior), _inner_law(prior).function
+        label, law = roles.label(prior), distribution_of(unmarked(prior.right))
         if prior in roles.effects:
             raise SpecError(
                 f"`{label}` is a group effect, whose scale is learned; a path needs a fixed one"
             )
-        if function not in _SCALE_ARGUMENTS:
-            raise SpecError(f"a path needs a Normal or Laplace prior, but `{label}` has {function}")
+        if not law.norm:
+            raise SpecError(f"a path needs a Normal or Laplace prior, but `{label}` has {law.name}")
     return priors
 
 
@@ -108,11 +102,11 @@ class _Refits:
     def __init__(self, bound: Bound, name: str) -> None:
         roles = Roles(bound.spec, bound)
         priors = _named_priors(roles, name)
-        self.bound, self.laws = bound, [_inner_law(prior) for prior in priors]
+        self.bound, self.laws = bound, [unmarked(prior.right) for prior in priors]
         self.rows = list(dict.fromkeys(r for p in priors for r in _rows_of(roles, bound, p)))
         scales = set()
         for law in self.laws:
-            spread = written_arguments(law).get(_SCALE_ARGUMENTS[law.function])
+            spread = written_arguments(law).get(distribution_of(law).scale)
             scales.add(None if spread is None else roles.constant(spread))
         self.shared = scales.pop() if len(scales) == 1 else None
         self.written = self.shared or 1.0
@@ -121,9 +115,7 @@ class _Refits:
     def _rescaled(self, law: Call, scale: float) -> str:
         texts = {key: f"({node.span.text})" for key, node in written_arguments(law).items()}
         own = (
-            f"{texts['tau']}**-0.5"
-            if "tau" in texts
-            else texts.get(_SCALE_ARGUMENTS[law.function], 1)
+            f"{texts['tau']}**-0.5" if "tau" in texts else texts.get(distribution_of(law).scale, 1)
         )
         spread = repr(float(scale)) + ("" if self.shared else f" * {own}")
         return f"{law.function}({texts.get('mu', 0)}, {spread})"

@@ -18,6 +18,7 @@ from bayesfit.binding.new_data import inputs
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.structured.density import StructuredDensity
 from bayesfit.errors import DataError, SpecError, listing
+from bayesfit.language.distributions import PROBABILITY, Distribution
 from bayesfit.model.bound import Bound, Observed
 from bayesfit.model.prior_draws import prior_draws, reported
 from bayesfit.optimize.locate import locate
@@ -111,7 +112,7 @@ def _check_can_draw(bound: Bound, fixed: dict[str, np.ndarray], absent: list[str
         )
     scaled = any(
         not lines.class_labels(line)
-        and line.law.core.name not in ("Bernoulli", "Binomial", "Beta")
+        and not _is_share(line.law.core.distribution)
         and line.value is not None
         and not set(line.value.columns).isdisjoint(absent)
         for line in bound.observed
@@ -121,6 +122,11 @@ def _check_can_draw(bound: Bound, fixed: dict[str, np.ndarray], absent: list[str
             f"simulate: default priors take their scale from {listing(absent)}, which the data "
             f"lacks; add it, or give values= or priors for {named(defaults)}"
         )
+
+
+def _is_share(law: Distribution) -> bool:
+    """Whether its mean is a probability, for which default priors need no scale."""
+    return bool(law.mean) and law.domain(law.mean) is PROBABILITY
 
 
 def _check_unchained(bound: Bound) -> None:

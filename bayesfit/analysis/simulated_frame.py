@@ -53,7 +53,7 @@ def as_columns(
 def _undo(node: Node, drawn: np.ndarray, line: Observed) -> Iterator[tuple[str, Any]]:
     match node:
         case Name(name=name) | Call(function="ordered", arguments=(Name(name=name), _)):
-            ordered = line.law.core.name.startswith("Ordered")
+            ordered = line.law.core.distribution.ordinal
             labels = list(lines.class_labels(line) or line.labels)
             yield name, pd.Categorical.from_codes(drawn, labels, ordered) if line.labels else drawn
         case Call(function="columns", arguments=parts):

@@ -11,6 +11,7 @@ from bayesfit.analysis.predict import predict
 from bayesfit.binding.new_data import faithful_column
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Column, Table
+from bayesfit.language.distributions import BINARY
 from bayesfit.model.bound import Observed
 from bayesfit.model.laws import support
 from bayesfit.model.values import Known
@@ -75,7 +76,8 @@ class Slices:
 
     @property
     def is_share(self) -> bool:
-        return bool(self._trials or class_labels(self.line) or self.line.law.name == "Bernoulli")
+        is_binary = self.line.law.distribution.support is BINARY
+        return bool(self._trials or class_labels(self.line) or is_binary)
 
     @property
     def responses(self) -> np.ndarray:

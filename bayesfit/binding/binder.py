@@ -21,8 +21,10 @@ from bayesfit.binding.units import infer_units, response_of
 from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, SpecError, listing, suggest
+from bayesfit.language.distributions import BINARY, CATEGORY
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
 from bayesfit.model.laws import law_shape, support
 from bayesfit.model.options import Options
@@ -154,20 +156,20 @@ class Binder(Scope):
     def _parameter(self, statement: Statement) -> Quantity:
         name, call, parameters = statement.name, statement.right, self.parameters
         assert isinstance(call, Call)
-        shape, axes = self.extent(statement)
+        (shape, axes), distribution = self.extent(statement), distribution_of(call)
         if call.function == "Covariance":
             return self._covariance(name, shape, call)
-        if call.function == "Orthogonal":
+        if distribution.orthogonal:
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
             return _choice(name, *parameters.listed(self, name, shape, axes, call))
-        law = bind_law(self, call, outermost="Ordered")
+        law = bind_law(self, call, may_declare=distribution.increasing)
         law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
         each_level = len(axes) == 1 and axes[0] is not None and axes[0].name not in self.responses
         shape = _full_shape(statement, shape, each_level, law)
         axes = (*axes, None)[: len(shape)] if axes else ()
-        if law.name == "Ordered":
+        if distribution.increasing:
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
             return _choice(name, *parameters.discrete(name, shape, law, axes))
@@ -187,7 +189,7 @@ class Binder(Scope):
     def _covariance(self, name: str, shape: Shape, call: Call) -> Quantity:
         if len(shape) != 2 or shape[0] != shape[1]:
             raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
-        law = bind_law(self, call, outermost="Covariance")
+        law = bind_law(self, call, may_declare=True)
         self.inverses.append(matrix := Covariance.declare(self.parameters, name, shape[0], law))
         return Quantity(name, matrix.value, "parameter", symmetric=True)
 
@@ -198,8 +200,9 @@ class Binder(Scope):
         users = (call.get("eta") for call in calls if call.get("cutpoints") == statement.target)
         if isinstance(eta := next(users, None), Name):
             self.resolve(eta)
-        law = bind_law(self, inner, outermost="Ordered")
-        if not isinstance(eta, Name) or eta.name not in self.centres or law.name != "Ordered":
+        is_ordered = distribution_of(inner).increasing
+        law = bind_law(self, inner, may_declare=is_ordered)
+        if not isinstance(eta, Name) or eta.name not in self.centres or not is_ordered:
             raise statement.right.span.error(
                 "`Orthogonal` is for the rows of a linear(), or for the Ordered cutpoints of one",
                 "leave it out",
@@ -249,13 +252,11 @@ class Binder(Scope):
     def _response(self, line: Statement) -> Known:
         if line.indices:
             raise self._captured(line)
-        assert isinstance(line.right, Call)
         if self.has_labels(line.target):
-            labels = self.factor(line.target).levels
-            by_category = line.right.function == "Categorical"
+            labels, law = self.factor(line.target).levels, distribution_of(line.right)
             in_order = self.rows.tables[line.name][line.name].ordered
-            binary = line.right.function == "Bernoulli" and len(labels) == 2
-            if by_category or binary or (in_order and line.right.function.startswith("Ordered")):
+            by_category = law.support is CATEGORY and (in_order or not law.ordinal)
+            if by_category or (law.support is BINARY and len(labels) == 2):
                 return self.codes(line.target, labels, "")
         value = self.finite(line.target)
         if not isinstance(value, Known):

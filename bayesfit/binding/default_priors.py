@@ -14,6 +14,7 @@ from bayesfit.binding.design import Design
 from bayesfit.binding.laws import written_arguments
 from bayesfit.binding.units import Units
 from bayesfit.language.syntax import Call, Node
+from bayesfit.language.vocabulary import distribution_of
 
 # Prior standard deviations, in units of the predictor's spread.
 _SLOPE = {"identity": 5.0, "logit": 2.5, "log": 2.5}
@@ -84,12 +85,14 @@ def _sweep(covariance: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def marked_columns(priors: Sequence[Node | None]) -> list[int]:
-    return [j for j, p in enumerate(priors) if isinstance(p, Call) and p.function == "Orthogonal"]
+    return [j for j, p in enumerate(priors) if p and distribution_of(p).orthogonal]
 
 
-def unmarked(prior: Node | None) -> Node:
+def unmarked(prior: Node | None) -> Call:
     assert isinstance(prior, Call)
-    return written_arguments(prior)["dist"] if prior.function == "Orthogonal" else prior
+    inner = written_arguments(prior)["dist"] if distribution_of(prior).orthogonal else prior
+    assert isinstance(inner, Call)
+    return inner
 
 
 def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:

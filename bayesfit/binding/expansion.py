@@ -11,14 +11,15 @@ from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
-from bayesfit.language.distributions import POSITIVE
+from bayesfit.language.distributions import DISTRIBUTIONS, POSITIVE
 from bayesfit.language.families import LINKS
 from bayesfit.language.formula import parse_formula
-from bayesfit.language.parser import tokenize
+from bayesfit.language.parser import parse_expression, tokenize
 from bayesfit.language.precision import with_precision
 from bayesfit.language.regression import LABEL, Regression, has_dot
 from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
 from bayesfit.model.rows import check_column, select_rows
@@ -162,7 +163,8 @@ class _Expansion:
         size = f"[{len(labels) - 1}]" if role == "cutpoints" else ""
         if name in self.priors:
             prior = self.priors.pop(name)
-            ordered = not size or prior.startswith(("Ordered", "Orthogonal"))
+            law = distribution_of(parse_expression(whole(prior)))
+            ordered = not size or law.increasing or law.orthogonal
             return f"{fields[role]}{size} ~ {prior if ordered else f'Ordered({prior})'}"
         self.defaults.append(name)
         prior = prior.format(noise=short(self._noise())) if "{noise}" in prior else prior
@@ -171,7 +173,7 @@ class _Expansion:
     def _noise(self) -> float:
         response = self.scope.data(self.regression.response)
         values = response.array
-        if self.regression.family.likelihood.startswith("LogNormal"):
+        if DISTRIBUTIONS[self.regression.family.likelihood.partition("(")[0]].logarithmic:
             values = np.log(np.where(values > 0, values, 1.0))
         repeats = self.scope.rows.weights_for(response.columns, values.size)
         if (name := self.regression.precision) is None:

@@ -210,7 +210,9 @@ class _GroupBuilder:
         node = owner.given(self.cor_key) or owner.choose(self.cor_key, "LKJ(2)")
         assert isinstance(node, Call)
         if node.function == "LKJ":
-            return lkj(self.parameters, row, self.size, bind_law(self.scope, node, outermost="LKJ"))
+            return lkj(
+                self.parameters, row, self.size, bind_law(self.scope, node, may_declare=True)
+            )
         law = owner.scalar_law(node)
         ends = [end.array if isinstance(end, Known) else np.inf for end in support(law)]
         if self.size > 2 or np.abs(ends).max() > 1:

@@ -25,7 +25,7 @@ def find_latent(
         if p.name in declared and p.role == "continuous" and p.shape and p.shape[0] >= _DOZENS
         if p.shape[0] in lengths or (p.axes and is_standard(p))
         if not (p.law.distribution.improper or p.law.distribution.event_axes)
-        if p.law.name != "Ordered"
+        if not p.law.distribution.increasing
     ]
     steps = walk(value for line in lines for value in line.law.values) if candidates else ()
     products = (v for v in steps if isinstance(v, Apply) and v.operation == "@")

@@ -6,38 +6,25 @@ from typing import Any
 import numpy as np
 
 from bayesfit.errors import DataError, listing
-from bayesfit.language.distributions import (
-    BINARY,
-    BOUND,
-    DECLARATIONS,
-    DISTRIBUTIONS,
-    NESTING_ARGUMENTS,
-    Domain,
-)
+from bayesfit.language.distributions import BINARY, BOUND, NESTING_ARGUMENTS, Domain
 from bayesfit.language.syntax import Call, Name, Node, Span
-from bayesfit.language.vocabulary import components, named_arguments
+from bayesfit.language.vocabulary import components, distribution_of, named_arguments
 from bayesfit.model.bound import Law
 from bayesfit.model.laws import domain_end, support
 from bayesfit.model.scope import Scope
-from bayesfit.model.values import (
-    Known,
-    Value,
-    apply,
-    known,
-    reported_at,
-)
+from bayesfit.model.values import Known, Value, apply, known, reported_at
 
 
 def written_arguments(call: Node) -> dict[str, Node]:
     assert isinstance(call, Call)
-    return named_arguments(call, DISTRIBUTIONS[call.function].arguments)
+    return named_arguments(call, distribution_of(call).arguments)
 
 
-def bind_law(scope: Scope, call: Node, outermost: str = "") -> Law:
-    """`outermost` names a declaration that the caller handles, such as `Ordered`."""
+def bind_law(scope: Scope, call: Node, may_declare: bool = False) -> Law:
+    """`may_declare` if `call` is a declaration that the caller handles, such as `Ordered`."""
     assert isinstance(call, Call)
-    distribution = DISTRIBUTIONS[call.function]
-    if call.function in DECLARATIONS and call.function != outermost:
+    distribution = distribution_of(call)
+    if distribution.declaration and not may_declare:
         raise call.name_span.error(
             f"`{call.function}` cannot stand here", "docs/language.md shows where it belongs"
         )
@@ -67,7 +54,7 @@ def bind_law(scope: Scope, call: Node, outermost: str = "") -> Law:
             arguments[name] = value
     law = Law(distribution, arguments, call.span, tuple(parts))
     _check_parts(law)
-    return parts[0] if parts and not arguments and call.function != outermost else law
+    return parts[0] if parts and not arguments and not distribution.declaration else law
 
 
 def _is_no_bound(value: Value, name: str) -> bool:
@@ -90,12 +77,14 @@ def _check_parts(law: Law) -> None:
             apart = apply("<=" if law.core.distribution.discrete else "<", lower, upper)
         if isinstance(apart, Known) and not apart.array.all():
             raise law.span.error("`lower` must be below `upper`", "swap them")
-    if law.name == "Mixture" and "w" in law.arguments:
+    if law.distribution.mixture and law.parts and "w" in law.arguments:
         if law.arguments["w"].shape[-1] != len(law.parts) > 1:
             raise law.span.error("a Mixture needs one weight for each component", "[w, 1 - w]")
         if len({part.core.distribution.discrete for part in law.parts}) > 1:
             raise law.span.error("a Mixture cannot mix counts with continuous values")
-    if law.name in ("Truncated", "Censored") and law.core.distribution.event_axes:
+    if (
+        law.distribution.truncates or law.distribution.censors
+    ) and law.core.distribution.event_axes:
         raise law.span.error(f"`{law.name}` takes a distribution of single numbers")
 
 
@@ -136,7 +125,7 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
     distribution, arguments = law.distribution, law.arguments
     what = f"a value of {law.name}"
     check_values(scope, value, distribution.support, arguments, span, what, exempt)
-    if law.name == "Mixture":
+    if distribution.mixture and law.parts:
         lower, upper = (
             end.array.item() if isinstance(end, Known) and not end.ndim else None
             for end in support(law)
@@ -146,11 +135,11 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
         domain = Domain(words, -np.inf if lower is None else lower, upper or np.inf, True, whole)
         check_values(scope, value, domain, {}, span, what)
     elif law.parts:
-        for name in ("lower", "upper") if law.name == "Censored" else ():
+        for name in ("lower", "upper") if distribution.censors else ():
             if isinstance(edge := arguments.get(name), Known):
                 exempt = exempt | ((value.array == edge.array) & (value.array % 1 == 0))
         check_observed(scope, value, law.parts[0], span, exempt)
-    total = known(1.0) if law.name == "Dirichlet" else arguments.get("n")
+    total = known(1.0) if distribution.simplex else arguments.get("n")
     if distribution.event_axes and isinstance(total, Known):
         totals = value.array.sum(axis=-1)
         if (wrong := np.abs(totals - total.array) > 1e-6).any():

@@ -11,7 +11,7 @@ _CARRY = ("*", "/", "neg", "take", "@", "flatten")
 
 def is_standard(parameter: Parameter) -> bool:
     law = parameter.law
-    if parameter.role != "continuous" or law.name != "Normal" or not parameter.shape:
+    if parameter.role != "continuous" or not law.distribution.normal or not parameter.shape:
         return False
     wanted = {"mu": 0, "sigma": 1, "tau": 1}
     return all(

@@ -33,7 +33,7 @@ def observe(scope: Scope, line: Statement, value: Known, law: Law) -> Observed:
             if not part.distribution.axes(k)
         ]
         stand_ins = [replace(value, shape=draws, rows=bool(draws)), *flat]
-        if law.name != "Mixture" or len(law.parts) > 1:
+        if not law.stacks_components:
             common_shape(stand_ins)
         fits = (
             len(batch) <= len(draws) and common_shape([stand_ins[0], Value(shape=batch)]) == draws

@@ -131,7 +131,7 @@ class Parameters:
         lower, upper = support(law)
         assert isinstance(lower, Known)
         assert isinstance(upper, Known)
-        if law.name == "VonMises":
+        if law.distribution.circular:
             centre = apply("+", law.arguments.get("mu", 0.0), known(-turn))
             law = replace(law, arguments={**law.arguments, "mu": centre})
         value = with_axes(apply("+", self.add(name, shape, law, axes), known(turn)), axes)
@@ -157,7 +157,7 @@ class Parameters:
         """A group effect, held as `location + scale * draw` wherever its law allows."""
         distribution, arguments = law.distribution, dict(law.arguments)
         first = axes[0] if axes else None
-        if law.name == "MvNormal" and len(shape) <= 2:
+        if "cov" in distribution.arguments and len(shape) <= 2:
             mean = arguments.get("mu", known(0.0))
             factor = self._factor(law)
             if factor.ndim == 2 and len(shape) == 1:
@@ -178,7 +178,7 @@ class Parameters:
         scale = self._never_negative(scale)
         if "tau" in arguments:
             scale = apply("**", self._never_negative(arguments.pop("tau")), -0.5)
-        if law.name not in ("Normal", "LogNormal"):
+        if not distribution.gaussian:
             arguments |= {distribution.location: known(0.0), distribution.scale: known(1.0)}
             standard = replace(law, arguments=arguments)
             draw = self.add(self.fresh(f"{name}_z"), shape, standard, axes, role="other effect")
@@ -270,11 +270,11 @@ def as_scale(law: Law) -> Law:
         )
     if not isinstance(lower, Known) or (lower.array >= 0).all():
         return law
-    if law.name == "Flat":
+    if law.distribution.improper:
         return make_law("HalfFlat", law.span)
-    if law.name == "Ordered":
+    if law.distribution.increasing:
         return replace(law, parts=(as_scale(law.parts[0]),))
-    if "lower" in law.distribution.arguments and law.name != "Triangular":
+    if law.distribution.truncates or law.distribution.uniform:
         return replace(law, arguments={**law.arguments, "lower": apply("maximum", lower, 0.0)})
     return replace(make_law("Truncated", law.span, lower=0.0), parts=(law,))
 

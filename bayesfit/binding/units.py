@@ -17,7 +17,6 @@ from bayesfit.model.values import Known, Value
 _TO_PROBABILITY = ("invlogit", "invprobit", "invcloglog", "softmax")
 _LOG_ODDS_ARGUMENTS = ("logit_p", "eta")
 _SPREAD_ARGUMENTS = ("sigma", "b", "s")
-_RATES = {("Exponential", "lam"), ("Gamma", "beta")}
 _MEANS = ("mu", "scale", "beta", "p")
 
 
@@ -105,12 +104,13 @@ def _along(scope: Scope, path: list[Node], line: Statement, response: Known) -> 
     mean, sd = moments(values, scope.rows.weights_for(response.columns, values.size))
     plain = all(_step(node) in ("*", "/", "+") for node, _ in steps[first == "exp" :])
     if first == "exp":
+        is_rate = argument == DISTRIBUTIONS[law.function].rate
         divisions = sum(_step(node) == "/" and node.children[1] is below for node, below in steps)
-        sign = (-1) ** (divisions + ((law.function, argument) in _RATES))
+        sign = (-1) ** (divisions + is_rate)
         size = sd if argument in _SPREAD_ARGUMENTS else abs(mean) if argument in _MEANS else 1.0
         if argument == "p" and isinstance(trials := _trials(scope, law), Known):
             size /= float(np.mean(trials.array)) or 1.0
-        size = abs(mean) if (law.function, argument) in _RATES else size
+        size = abs(mean) if is_rate else size
         return Units("log", sign * np.log(size or 0.1)) if plain else Units("log", spread=3.0)
     if not steps:
         return (

@@ -1,6 +1,7 @@
 """The table of distributions: what the rest of bayesfit needs to know about each of PyMC's."""
 
 from dataclasses import dataclass
+from functools import partial
 from math import inf, pi
 
 
@@ -27,6 +28,7 @@ BINARY = Domain("0 or 1", 0, 1, whole=True)
 SUCCESSES = Domain("a whole number from 0 to `n`", 0, "n", whole=True)
 CATEGORY = Domain("a category's number, counting from 0", 0, "last category", whole=True)
 BETWEEN = Domain("from `lower` to `upper`", "lower", "upper")
+WHOLE_BETWEEN = Domain("a whole number from `lower` to `upper`", "lower", "upper", whole=True)
 
 # An argument is written as its name, a mark for its domain, and a pair of brackets for each axis.
 _MARKS = {"+": POSITIVE, "*": NONNEGATIVE, "%": PROBABILITY, "#": COUNT, "!": INTEGER, "|": BOUND}
@@ -65,6 +67,20 @@ class Distribution:
     censors: bool = False
     mixture: bool = False
     overdispersed: str = ""  # what to use if counts vary more than it allows
+    mean: str = ""  # the argument that is the mean, or the mean of each trial
+    rate: str = ""  # the argument to which the mean is inversely proportional
+    norm: int = 0  # the log density falls as this power of the distance from `location`
+    has_mean: bool = True
+    atom_at_zero: bool = False  # though it is continuous elsewhere
+    simplex: bool = False  # its elements sum to 1
+    unit_interval: bool = False  # `lower` and `upper` are 0 and 1 unless given
+    truncates: bool = False
+    truncated: str = ""  # PyMC's own distribution for a truncation of this one
+    widens_to_uniform: bool = False  # between its bounds, as `sigma` grows
+    declaration: bool = False  # it describes a whole parameter, and is no part of another law
+    increasing: bool = False  # it puts a vector's elements in order
+    orthogonal: bool = False  # it is a prior for coefficients of centred, uncorrelated columns
+    aliases: str = ""  # `word:argument` for other libraries' words that mean the same
 
     @property
     def arguments(self) -> tuple[str, ...]:
@@ -88,6 +104,18 @@ class Distribution:
     def discrete(self) -> bool:
         return self.support.whole
 
+    @property
+    def normal(self) -> bool:
+        return self.gaussian and not self.logarithmic
+
+    @property
+    def ordinal(self) -> bool:
+        return "cutpoints" in self.arguments
+
+    @property
+    def mean_is_location(self) -> bool:
+        return self.mean == self.location != ""
+
 
 # Past this value, differences of log-gamma functions are mostly rounding error.
 PRACTICALLY_INFINITE = 1e6
@@ -97,162 +125,135 @@ _TO_POISSON = (("alpha", 1e11), ("n", 1e11))  # PyMC takes the Poisson density f
 _IN_MEAN = "mu:identity"
 _IN_ODDS = "logit_p:identity p:invlogit p:invprobit p:invcloglog"
 _IN_CUTPOINTS = "eta:identity cutpoints:identity"
+_MOMENTS = "mean:mu sd:sigma std:sigma"
 
+# Each of these kinds of row adds to one above it.
 _D = Distribution
+_regular = partial(_D, regular=True)
+_log_concave = partial(_regular, log_concave=True)
+_location = partial(_log_concave, location="mu", concave=_IN_MEAN)
+_trials = partial(_regular, mean="p", concave=_IN_ODDS)
+_hurdle = partial(_regular, atom_at_zero=True, as_prior=False)
+_declaration = partial(_D, declaration=True)
+
 _ROWS = (
-    _D(
-        "AsymmetricLaplace",
-        "kappa+ mu b+ q%",
-        location="mu",
-        kinked=True,
-        log_concave=True,
-        concave=_IN_MEAN,
-    ),
-    _D("Beta", "alpha+ beta+ mu% sigma+ nu+", FRACTION, regular=True),
-    _D("Cauchy", "alpha beta+", location="alpha", scale="beta"),
-    _D("ChiSquared", "nu+", POSITIVE, regular=True),
+    _location("AsymmetricLaplace", "kappa+ mu b+ q%", kinked=True, regular=False),
+    _regular("Beta", "alpha+ beta+ mu% sigma+ nu+", FRACTION, mean="mu", aliases=_MOMENTS),
+    _D("Cauchy", "alpha beta+", location="alpha", scale="beta", has_mean=False),
+    _regular("ChiSquared", "nu+", POSITIVE),
     _D("ExGaussian", "mu sigma+ nu+", location="mu"),
-    _D(
+    _log_concave(
         "Exponential",
         "lam+ scale+",
         NONNEGATIVE,
-        regular=True,
-        log_concave=True,
         concave="lam:exp scale:exp",
+        rate="lam",
+        aliases="rate:lam mean:scale",
     ),
-    _D("Flat", "", uniform=True, improper=True, regular=True, log_concave=True),
-    _D("Gamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True, concave="beta:exp"),
-    _D(
-        "Gumbel",
-        "mu beta+",
-        location="mu",
-        scale="beta",
-        regular=True,
-        log_concave=True,
-        concave=_IN_MEAN,
+    _log_concave("Flat", "", uniform=True, improper=True),
+    _regular(
+        "Gamma",
+        "alpha+ beta+ mu+ sigma+",
+        POSITIVE,
+        concave="beta:exp",
+        rate="beta",
+        aliases=f"{_MOMENTS} shape:alpha rate:beta",
     ),
-    _D("HalfCauchy", "beta+", NONNEGATIVE, regular=True),
-    _D("HalfFlat", "", NONNEGATIVE, uniform=True, improper=True, regular=True, log_concave=True),
-    _D("HalfNormal", "sigma+ tau+", NONNEGATIVE, regular=True, log_concave=True),
-    _D("HalfStudentT", "nu+ sigma+ lam+", NONNEGATIVE, regular=True, limitless=_TO_NORMAL),
-    _D("InverseGamma", "alpha+ beta+ mu+ sigma+", POSITIVE, regular=True),
+    _location("Gumbel", "mu beta+", scale="beta"),
+    _regular("HalfCauchy", "beta+", NONNEGATIVE, has_mean=False),
+    _log_concave("HalfFlat", "", NONNEGATIVE, uniform=True, improper=True),
+    _log_concave("HalfNormal", "sigma+ tau+", NONNEGATIVE, aliases="scale:sigma sd:sigma"),
+    _regular("HalfStudentT", "nu+ sigma+ lam+", NONNEGATIVE, limitless=_TO_NORMAL),
+    _regular("InverseGamma", "alpha+ beta+ mu+ sigma+", POSITIVE),
     _D("Kumaraswamy", "a+ b+", FRACTION),
-    _D(
-        "Laplace",
-        "mu b+",
-        location="mu",
-        scale="b",
-        regular=True,
-        kinked=True,
-        log_concave=True,
-        concave=_IN_MEAN,
-    ),
-    _D(
+    _location("Laplace", "mu b+", scale="b", kinked=True, norm=1),
+    _location(
         "LogNormal",
         "mu sigma+ tau+",
         POSITIVE,
-        0,
-        "mu",
-        "sigma",
+        scale="sigma",
         logarithmic=True,
         gaussian=True,
-        regular=True,
-        concave=_IN_MEAN,
+        log_concave=False,
+        aliases="meanlog:mu sdlog:sigma",
     ),
-    _D(
-        "Logistic",
-        "mu s+",
-        location="mu",
-        scale="s",
-        regular=True,
-        log_concave=True,
-        concave=_IN_MEAN,
-    ),
-    _D("LogitNormal", "mu sigma+ tau+", FRACTION, regular=True),
-    _D(
-        "Moyal",
-        "mu sigma+",
-        location="mu",
-        scale="sigma",
-        regular=True,
-        log_concave=True,
-        concave=_IN_MEAN,
-    ),
-    _D(
+    _location("Logistic", "mu s+", scale="s"),
+    _regular("LogitNormal", "mu sigma+ tau+", FRACTION),
+    _location("Moyal", "mu sigma+", scale="sigma"),
+    _location(
         "Normal",
         "mu sigma+ tau+",
-        gaussian=True,
-        location="mu",
         scale="sigma",
-        regular=True,
-        log_concave=True,
-        concave=_IN_MEAN,
+        gaussian=True,
+        mean="mu",
+        norm=2,
+        truncated="TruncatedNormal",
+        aliases=_MOMENTS,
     ),
     _D("Pareto", "alpha+ m+", Domain("at least `m`", "m")),
     _D("Rice", "nu* sigma+ b*", POSITIVE),
     _D("SkewNormal", "alpha mu sigma+ tau+", location="mu", scale="sigma"),
     _D("SkewStudentT", "a+ b+ mu sigma+ lam+", location="mu", scale="sigma"),
-    _D("StudentT", "nu+ mu sigma+ lam+", location="mu", scale="sigma", limitless=_TO_NORMAL),
-    _D("Triangular", "lower upper c", BETWEEN, kinked=True, log_concave=True),
     _D(
+        "StudentT",
+        "nu+ mu sigma+ lam+",
+        location="mu",
+        scale="sigma",
+        limitless=_TO_NORMAL,
+        mean="mu",
+        aliases="df:nu",
+    ),
+    _D("Triangular", "lower upper c", BETWEEN, kinked=True, log_concave=True, unit_interval=True),
+    _log_concave(
         "TruncatedNormal",
         "mu sigma+ tau+ lower| upper|",
         BETWEEN,
         location="mu",
-        regular=True,
-        log_concave=True,
+        truncates=True,
+        widens_to_uniform=True,
     ),
-    _D("Uniform", "lower upper", BETWEEN, uniform=True, regular=True, log_concave=True),
+    _log_concave("Uniform", "lower upper", BETWEEN, uniform=True, unit_interval=True),
     _D("VonMises", "mu kappa+", Domain("an angle from -pi to pi", -pi, pi), circular=True),
-    _D("Wald", "mu+ lam+ phi+", POSITIVE, regular=True),
-    _D("Weibull", "alpha+ beta+", POSITIVE, regular=True, concave="beta:exp"),
-    _D("Bernoulli", "p% logit_p", BINARY, regular=True, concave=_IN_ODDS),
-    _D("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, regular=True, concentration=("alpha", "beta")),
-    _D(
+    _regular("Wald", "mu+ lam+ phi+", POSITIVE),
+    _regular(
+        "Weibull", "alpha+ beta+", POSITIVE, concave="beta:exp", aliases="shape:alpha scale:beta"
+    ),
+    _trials("Bernoulli", "p% logit_p", BINARY),
+    _regular("BetaBinomial", "alpha+ beta+ n#", SUCCESSES, concentration=("alpha", "beta")),
+    _trials(
         "Binomial",
         "n# p% logit_p",
         SUCCESSES,
         overdispersed='family="beta_binomial", or BetaBinomial',
-        regular=True,
-        concave=_IN_ODDS,
     ),
-    _D(
-        "Categorical",
-        "p%[] logit_p[]",
-        CATEGORY,
-        regular=True,
-        concave="logit_p:identity p:softmax",
-    ),
-    _D(
-        "DiscreteUniform",
-        "lower! upper!",
-        Domain("a whole number from `lower` to `upper`", "lower", "upper", whole=True),
-    ),
+    _regular("Categorical", "p%[] logit_p[]", CATEGORY, concave="logit_p:identity p:softmax"),
+    _D("DiscreteUniform", "lower! upper!", WHOLE_BETWEEN),
     _D("DiscreteWeibull", "q% beta+", COUNT),
-    _D("Geometric", "p%", Domain("a whole number, 1 or more", 1, whole=True), regular=True),
+    _regular("Geometric", "p%", Domain("a whole number, 1 or more", 1, whole=True)),
     _D("HyperGeometric", "N# k# n#", SUCCESSES),
-    _D(
+    _regular(
         "NegativeBinomial",
         "mu+ alpha+ p% n+",
         COUNT,
-        regular=True,
         limitless=_TO_POISSON,
         concave="mu:exp",
+        mean="mu",
     ),
-    _D("OrderedLogistic", "eta cutpoints[]", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
-    _D("OrderedProbit", "eta cutpoints[] sigma+", CATEGORY, regular=True, concave=_IN_CUTPOINTS),
-    _D(
+    _regular("OrderedLogistic", "eta cutpoints[]", CATEGORY, concave=_IN_CUTPOINTS),
+    _regular("OrderedProbit", "eta cutpoints[] sigma+", CATEGORY, concave=_IN_CUTPOINTS),
+    _regular(
         "Poisson",
         "mu*",
         COUNT,
         overdispersed='family="negative_binomial", or NegativeBinomial',
-        regular=True,
         concave="mu:exp",
+        mean="mu",
+        aliases="rate:mu lam:mu mean:mu",
     ),
-    _D("HurdleGamma", "psi% alpha+ beta+ mu+ sigma+", NONNEGATIVE, regular=True, as_prior=False),
-    _D("HurdleLogNormal", "psi% mu sigma+ tau+", NONNEGATIVE, regular=True, as_prior=False),
-    _D("HurdleNegativeBinomial", "psi% mu+ alpha+ p% n+", COUNT, regular=True),
-    _D("HurdlePoisson", "psi% mu+", COUNT, overdispersed="HurdleNegativeBinomial", regular=True),
+    _hurdle("HurdleGamma", "psi% alpha+ beta+ mu+ sigma+", NONNEGATIVE),
+    _hurdle("HurdleLogNormal", "psi% mu sigma+ tau+", NONNEGATIVE),
+    _regular("HurdleNegativeBinomial", "psi% mu+ alpha+ p% n+", COUNT),
+    _regular("HurdlePoisson", "psi% mu+", COUNT, overdispersed="HurdleNegativeBinomial"),
     _D(
         "ZeroInflatedBinomial",
         "psi% n# p%",
@@ -267,38 +268,24 @@ _ROWS = (
         overdispersed='family="zero_inflated_negative_binomial", or its distribution',
     ),
     _D("NormalMixture", "w%[] mu[] sigma+[] tau+[]", mixture=True),
-    _D("Dirichlet", "a+[]", FRACTION, event_axes=1, regular=True),
-    _D(
-        "Multinomial",
-        "n# p%[]",
-        SUCCESSES,
-        event_axes=1,
-        regular=True,
-        as_prior=False,
-        concave="p:softmax",
+    _regular("Dirichlet", "a+[]", FRACTION, event_axes=1, simplex=True),
+    _regular(
+        "Multinomial", "n# p%[]", SUCCESSES, event_axes=1, as_prior=False, concave="p:softmax"
     ),
-    _D(
-        "MvNormal",
-        "mu[] cov[][] tau[][] chol[][]",
-        event_axes=1,
-        regular=True,
-        log_concave=True,
-        concave=_IN_MEAN,
-    ),
+    _log_concave("MvNormal", "mu[] cov[][] tau[][] chol[][]", event_axes=1, concave=_IN_MEAN),
     # These are built from others. `dist`, `comp_dists` and `sd` take distributions.
-    _D("Truncated", "dist lower| upper|", BETWEEN, regular=True, log_concave=True),
-    _D("Censored", "dist lower| upper| event", BETWEEN, censors=True, regular=True, as_prior=False),
+    _log_concave("Truncated", "dist lower| upper|", BETWEEN, truncates=True),
+    _regular("Censored", "dist lower| upper| event", BETWEEN, censors=True, as_prior=False),
     _D("Mixture", "w%[] comp_dists", mixture=True),
-    _D("Ordered", "dist", regular=True, log_concave=True),
-    _D("Orthogonal", "dist"),
-    _D("Covariance", "sd eta+"),
-    _D("LKJ", "eta+"),
-    _D("Choice", "candidates"),
+    _declaration("Ordered", "dist", regular=True, log_concave=True, increasing=True),
+    _declaration("Orthogonal", "dist", orthogonal=True),
+    _declaration("Covariance", "sd eta+"),
+    _declaration("LKJ", "eta+"),
+    _declaration("Choice", "candidates"),
 )
 DISTRIBUTIONS = {row.name: row for row in _ROWS}
 NESTING_ARGUMENTS = ("dist", "comp_dists", "sd")
-# These describe a whole declaration, and are no part of another distribution.
-DECLARATIONS = ("Ordered", "Orthogonal", "Covariance", "LKJ", "Choice")
+DECLARATIONS = tuple(row.name for row in _ROWS if row.declaration)
 
 _USE_COVARIANCE = "declare the matrix with Covariance(sd=..., eta=...)"
 _USE_LAGS = "write the lagged values as columns, and regress on them"

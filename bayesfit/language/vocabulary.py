@@ -3,7 +3,7 @@
 from math import inf, pi
 
 from bayesfit.errors import listing, suggest
-from bayesfit.language.distributions import DISTRIBUTIONS, NESTING_ARGUMENTS, REFUSED
+from bayesfit.language.distributions import DISTRIBUTIONS, NESTING_ARGUMENTS, REFUSED, Distribution
 from bayesfit.language.syntax import Call, Name, Node, Operation
 
 CONSTANTS = {"pi": pi, "inf": inf, "TRUE": 1.0, "FALSE": 0.0}
@@ -22,25 +22,18 @@ FUNCTIONS: dict[str, int | None] = dict.fromkeys(_OF_ONE, 1) | {
 }
 _OTHER_SPELLINGS = {"sigmoid": "invlogit", "expit": "invlogit", "plogis": "invlogit", "ln": "log"}
 _OTHER_SPELLINGS |= {"pmin": "minimum", "pmax": "maximum", "ifelse": "where", "Gaussian": "Normal"}
-# Other libraries' names for arguments, where they mean the same.
-_MOMENTS = {"mean": "mu", "sd": "sigma", "std": "sigma"}
-_OTHER_ARGUMENTS = {
-    "Normal": _MOMENTS,
-    "HalfNormal": {"scale": "sigma", "sd": "sigma"},
-    "LogNormal": {"meanlog": "mu", "sdlog": "sigma"},
-    "StudentT": {"df": "nu"},
-    "Beta": _MOMENTS,
-    "Gamma": _MOMENTS | {"shape": "alpha", "rate": "beta"},
-    "Weibull": {"shape": "alpha", "scale": "beta"},
-    "Exponential": {"rate": "lam", "mean": "scale"},
-    "Poisson": {"rate": "mu", "lam": "mu", "mean": "mu"},
-}
+
+
+def distribution_of(call: Node | None) -> Distribution:
+    assert isinstance(call, Call)
+    return DISTRIBUTIONS[call.function]
 
 
 def _argument_hint(function: str, word: str, names: tuple[str, ...]) -> str:
-    spellings = _OTHER_ARGUMENTS.get(function, {})
-    if (law := DISTRIBUTIONS.get(function)) and law.scale and not law.logarithmic:
-        spellings = spellings | {"loc": law.location, "scale": law.scale}
+    law = DISTRIBUTIONS.get(function)
+    spellings = dict(pair.split(":") for pair in law.aliases.split()) if law else {}
+    if law and law.scale and not law.logarithmic:
+        spellings |= {"loc": law.location, "scale": law.scale}
     return suggest(spellings.get(word, word), names, f"it is {function}({', '.join(names)})")
 
 

@@ -46,6 +46,11 @@ class Law:
         return frozenset().union(*(value.unknowns for value in self.values))
 
     @property
+    def stacks_components(self) -> bool:
+        """Whether it is a mixture whose components lie along the last axis of one part."""
+        return self.distribution.mixture and len(self.parts) == 1
+
+    @property
     def core(self) -> "Law":
         """The distribution inside any wrappers; a mixture's first component."""
         return self.parts[0].core if self.parts else self
@@ -118,7 +123,7 @@ class Observed:
     def censored(self) -> np.ndarray:
         """Which values sit at a fixed bound of `Censored`."""
         found = np.zeros(self.data.shape, dtype=bool)
-        for edge in self.law.arguments.values() if self.law.name == "Censored" else ():
+        for edge in self.law.arguments.values() if self.law.distribution.censors else ():
             if isinstance(edge, Known):
                 found |= self.data == edge.array
         return found

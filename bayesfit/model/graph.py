@@ -91,28 +91,27 @@ class Graph:
             total = pt.add(*(arguments[name] for name in together))
             shrink = pt.switch(total > PRACTICALLY_INFINITE, PRACTICALLY_INFINITE / total, 1.0)
             arguments |= {name: arguments[name] * shrink for name in together}
-        scale = law.arguments.get("sigma")
+        scale = law.arguments.get("sigma") if distribution.widens_to_uniform else None
         if scale and scale.unknowns and {"mu", "lower", "upper"} <= arguments.keys():
-            # The limit is a Uniform. On the way, the mass between the bounds is lost in rounding.
+            # On the way to that limit, the mass between the bounds is lost in rounding.
             lower, upper = arguments["lower"], arguments["upper"]
             widest = PRACTICALLY_INFINITE * (upper - lower)
             middle = pt.switch(pt.isinf(widest), 0.0, (lower + upper) / 2)
             arguments["mu"] = pt.switch(arguments["sigma"] > widest, middle, arguments["mu"])
             arguments["sigma"] = pt.minimum(arguments["sigma"], widest)
         parts = [self.distribution(part) for part in law.parts]
-        if law.name == "Mixture":
-            arguments["comp_dists"] = parts if len(parts) > 1 else parts[0]
-        elif parts:
-            arguments["dist"] = parts[0]
+        if parts:
+            key = "comp_dists" if distribution.mixture else "dist"
+            arguments[key] = parts if len(parts) > 1 else parts[0]
         return arguments
 
     def distribution(self, law: Law, name: str | None = None, **options: Any) -> Any:
         """A variable of the current model if it has a `name`; otherwise a free-standing one."""
-        if law.name == "Ordered":
+        if law.distribution.increasing:
             return self.distribution(law.parts[0], name, **options)
-        if law.name == "Truncated" and law.parts[0].name == "Normal":  # as PyMC itself does
+        if law.distribution.truncates and law.parts and law.parts[0].distribution.truncated:
             merged = {**law.parts[0].arguments, **law.arguments}
-            law = Law(DISTRIBUTIONS["TruncatedNormal"], merged, law.span)
+            law = Law(DISTRIBUTIONS[law.parts[0].distribution.truncated], merged, law.span)
         kind, arguments = getattr(pm, law.name), self.arguments(law)
         if name is not None and "cutpoints" in arguments:
             options["compute_p"] = False

@@ -37,7 +37,7 @@ def law_shape(law: Law) -> tuple[Shape, Shape]:
     event: Shape = tuple(lengths[:1]) if law.distribution.event_axes else ()
     for part in law.parts:
         batch, event = law_shape(part)
-        if law.name == "Mixture" and len(law.parts) == 1:
+        if law.stacks_components:
             batch = batch[:-1]
         by_row = any(value.rows and value.shape[:1] == batch[:1] for value in part.values)
         columns = tuple(name for value in part.values for name in value.columns)
@@ -59,7 +59,7 @@ def support(law: Law) -> tuple[Value, Value]:
     """The least and the greatest value that the law can take."""
     domain = law.distribution.support
     arguments = dict(law.arguments)
-    if law.name in ("Uniform", "Triangular"):
+    if law.distribution.unit_interval:
         arguments = {"lower": known(0.0), "upper": known(1.0)} | arguments
     lower, upper = (
         domain_end(domain.lower, arguments, -np.inf),

@@ -192,7 +192,7 @@ class Outcomes:
 
     def mean(self, draws: Draws, count: int) -> np.ndarray:
         """PyMC's, or else by summing or integrating; the median of a law that has no mean."""
-        if any(part.name.endswith("Cauchy") for part in self.law.walk()):
+        if not all(part.distribution.has_mean for part in self.law.walk()):
             return self.quantiles(draws, np.full(count, 0.5))
         if self._mean is not None:
             return self._run(self._mean, draws, count, self.event)
@@ -270,7 +270,7 @@ def _spread(array: np.ndarray, shape: Shape) -> np.ndarray:
 
 def _own_axes(law: Law, extra: int = 0) -> list[int]:
     """How many of each argument's axes belong to one outcome, in the order of `law.values`."""
-    inner = extra + (law.name == "Mixture" and len(law.parts) == 1)
+    inner = extra + law.stacks_components
     own = [law.distribution.axes(name) + extra for name in law.arguments]
     return own + [axes for part in law.parts for axes in _own_axes(part, inner)]
 

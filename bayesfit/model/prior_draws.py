@@ -32,7 +32,7 @@ def prior_draws(
 def _draw(
     parameter: Parameter, earlier: Draws, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    ordered = parameter.law.name == "Ordered"
+    ordered = parameter.law.distribution.increasing
     law = parameter.law.parts[0] if ordered else parameter.law
     described, event = law_shape(law)
     outcomes = Outcomes(law, parameter.shape[: len(parameter.shape) - len(event)])

@@ -58,10 +58,10 @@ def add_parameter(
     The MLE drops the prior, so the transform alone must keep a parameter inside its support.
     PyMC's own does not for every law: Truncated(Gamma, upper=5) would go below zero.
     """
-    if parameter.law.name == "Ordered":
+    if parameter.law.distribution.increasing:
         assert bounds is not None
         options["default_transform"] = ordered(positive=bounds[0] is not None)
-    elif parameter.law.core.name == "Dirichlet":
+    elif parameter.law.core.distribution.simplex:
         options["default_transform"] = StickBreaking(parameter.shape[-1])
     elif bounds is not None:
         ends = [None if end is None else graph.tensor(end) for end in bounds]

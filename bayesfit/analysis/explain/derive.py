@@ -15,6 +15,7 @@ from bayesfit.binding.declaration import Declaration
 from bayesfit.errors import DataError, listing
 from bayesfit.language.formula import term_name
 from bayesfit.language.spec import Spec
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 
 
@@ -137,7 +138,7 @@ def _notes(roles: Roles, groups: Sequence[str], weighted: bool) -> Iterator[str]
         )
     if roles.bound is not None and roles.bound.with_role("other effect"):
         yield "Only Normal effects can be integrated out, so this model has only a posterior."
-    if any(law_of(prior).function == "Orthogonal" for prior in roles.priors):
+    if any(distribution_of(prior.right).orthogonal for prior in roles.priors):
         yield "A prime (′) marks a coefficient after its columns are centred and decorrelated."
     if roles.linears and roles.bound is None:
         yield "Rows of a linear() that have no prior here get a default one from the data."

@@ -10,11 +10,13 @@ import numpy as np
 from bayesfit.analysis.explain import notation as m
 from bayesfit.analysis.explain import terms as t
 from bayesfit.analysis.explain.notation import Strength
-from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.analysis.explain.roles import Roles
 from bayesfit.analysis.explain.terms import Term
+from bayesfit.binding.default_priors import unmarked
 from bayesfit.errors import SpecError, listing
-from bayesfit.language.distributions import DISTRIBUTIONS, REAL
+from bayesfit.language.distributions import REAL
 from bayesfit.language.syntax import Name, Node, Operation, Statement
+from bayesfit.language.vocabulary import distribution_of
 
 
 @dataclass(frozen=True)
@@ -87,7 +89,6 @@ class NoMatchError(Exception):
     """Holds the reason."""
 
 
-_RESTRICTING = ("Ordered", "Choice", "Mixture", "Covariance")
 _NOT_LINEAR = "its predictor is not a plain sum of columns times coefficients"
 
 
@@ -165,10 +166,8 @@ class Regression:
         if loss.name == t.SOFTMAX:
             _check_classes(roles, found)
         for each in found:
-            law = law_of(each.prior)
-            while law.function == "Orthogonal":
-                law = law.children[0]  # type: ignore[assignment]
-            if DISTRIBUTIONS[law.function].support is not REAL or law.function in _RESTRICTING:
+            law = distribution_of(unmarked(each.prior.right))
+            if law.support is not REAL or law.declaration or "comp_dists" in law.arguments:
                 raise NoMatchError(f"the prior of `{roles.label(each.prior)}` limits its range")
         if any(roles.unknowns(prior.right) for prior in roles.priors):
             raise NoMatchError("one prior depends on another parameter")
@@ -206,9 +205,8 @@ def _alike(term: Term, other: Term) -> bool:
     """Whether both are the same plain penalty. An `Orthogonal` one is on other columns."""
     if term.name != other.name or term.name == t.NO_PENALTY:
         return term.name == other.name
-    law = law_of(term.line)
     return (
-        law.function in ("Normal", "Laplace")
+        distribution_of(term.line.right).norm > 0
         and term.centred
         and term.uniform
         and term.strength.powers == other.strength.powers

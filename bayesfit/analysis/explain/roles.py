@@ -7,9 +7,9 @@ from bayesfit.analysis.explain.notation import Math, Strength, symbol, written
 from bayesfit.binding.binder import Binder
 from bayesfit.data.table import as_table
 from bayesfit.errors import BayesfitError, SpecError
-from bayesfit.language.distributions import DECLARATIONS, DISTRIBUTIONS
 from bayesfit.language.spec import Spec, as_linear
 from bayesfit.language.syntax import Call, Index, Name, Node, Operation, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 from bayesfit.model.rows import select_rows
 from bayesfit.model.scope import Scope
@@ -139,7 +139,7 @@ class Roles:
 
     def _looks_like_effect(self, prior: Statement) -> bool:
         """The binder's rules, as far as they can be read from the text."""
-        if not prior.indices or law_of(prior).function in DECLARATIONS:
+        if not prior.indices or distribution_of(prior.right).declaration:
             return False
         parts = [node for line in self.observed for node in self.nodes(line.right)]
         if own := self.unknowns(prior.right):
@@ -151,11 +151,9 @@ class Roles:
             )
             return by_level or bool(own - {p.name for p in parts if isinstance(p, Name)})
         law = law_of(prior)
-        if law.function != "Normal" or {self.constant(a) for a in law.children} - {0, 1}:
+        if not distribution_of(law).normal or {self.constant(a) for a in law.children} - {0, 1}:
             return False
-        positive = {
-            s.name for s in self.priors if DISTRIBUTIONS[law_of(s).function].support.lower == 0
-        }
+        positive = {s.name for s in self.priors if distribution_of(s.right).support.lower == 0}
         products = [p for p in parts if isinstance(p, Operation) and p.symbol == "*"]
         return any(
             self.unknowns(draw) == {prior.name} and self.unknowns(scale) & positive

@@ -5,8 +5,10 @@ from dataclasses import dataclass, field, replace
 from bayesfit.analysis.explain import notation as m
 from bayesfit.analysis.explain.notation import Math, Strength
 from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.binding.default_priors import unmarked
 from bayesfit.binding.laws import written_arguments
 from bayesfit.language.syntax import Call, Node, Statement
+from bayesfit.language.vocabulary import distribution_of
 
 SQUARED_ERROR, ABSOLUTE_ERROR = "squared error", "absolute error"
 CROSS_ENTROPY, SOFTMAX = "binary cross-entropy (log loss)", "softmax cross-entropy (log loss)"
@@ -137,12 +139,10 @@ def _cross_entropy(roles: Roles, line: Statement, arguments: dict[str, Node], li
 
 def penalty(roles: Roles, line: Statement) -> Term:
     law, label, many = law_of(line), roles.label(line), roles.is_vector(line)
-    if law.function == "Orthogonal":
-        inner = written_arguments(law)["dist"]
-        assert isinstance(inner, Call)
-        law, label = inner, label + "′"
+    if distribution_of(law).orthogonal:
+        law, label = unmarked(law), label + "′"
     subject = m.symbol(label)
-    if law.function in ("Flat", "HalfFlat", "Uniform") and not roles.unknowns(law):
+    if distribution_of(law).uniform and not roles.unknowns(law):
         name = NO_PENALTY + ("" if law.function == "Flat" else " within its range")
         return Term(name, line, m.number(0))
     if law.function in _DISTANCES:

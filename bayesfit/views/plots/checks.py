@@ -11,6 +11,7 @@ from matplotlib.ticker import MaxNLocator
 from bayesfit.analysis.lines import class_labels, generating_law
 from bayesfit.analysis.predictive import replicate
 from bayesfit.errors import NotComputedError
+from bayesfit.language.distributions import BINARY
 from bayesfit.model.bound import Observed
 from bayesfit.results.result import Result
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
@@ -112,7 +113,8 @@ def _calibrated_classes(line: Observed) -> tuple[str, ...]:
     """Those whose probability differs by row; of two, only the success."""
     if not any(value.rows for value in line.law.values):
         return ()
-    return (line.labels[1:] or ("1",)) if line.law.name == "Bernoulli" else class_labels(line)
+    is_binary = line.law.distribution.support is BINARY
+    return (line.labels[1:] or ("1",)) if is_binary else class_labels(line)
 
 
 def _draw(check: _Check, fit: Result, line: Observed, rows: np.ndarray) -> None:
@@ -126,7 +128,7 @@ def _draw(check: _Check, fit: Result, line: Observed, rows: np.ndarray) -> None:
     elif is_discrete and span <= _MOST_COUNTS:
         _rootogram(check, line)
     else:
-        has_atoms = is_discrete or law.name == "Censored" or law.name.startswith("Hurdle")
+        has_atoms = is_discrete or law.distribution.censors or law.distribution.atom_at_zero
         is_smooth = check.source == "posterior" and len(rows) >= 20 and not has_atoms
         _distribution(check, "kde" if is_smooth and np.ptp(check.observed) else "ecdf")
 

@@ -77,7 +77,7 @@ def classes(
     line, method = chosen_line(fit, response), chosen_method(fit, method)
     predictors = Slices(fit, line).predictors
     factors = {name: c for name, c in predictors.items() if 2 <= len(c.levels) <= len(PALETTE)}
-    if not factors or line.law.core.distribution.discrete or line.law.name == "Censored":
+    if not factors or line.law.core.distribution.discrete or line.law.distribution.censors:
         raise NotComputedError(
             "class densities need a continuous, uncensored response whose distribution depends on "
             f"a column of 2 to {len(PALETTE)} labels"
