@@ -21,7 +21,7 @@ from bayesfit.model.pointwise import pointwise_loglik
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.result import Result
 
-_MOST_CLASSES = 1000
+_MOST_CLASSES = 1000  # each costs a pass over the rows; more suggest a column of measurements
 
 
 def classify(fit: Result, new: Any, column: str, method: str, shares: Any) -> pd.DataFrame:
@@ -68,7 +68,7 @@ def _lines_that_use(bound: Bound, column: str) -> list[Observed]:
         return found
     known = list(dict.fromkeys(name for names in used.values() for name in names))
     remedy = f"they depend on {listing(known)}" if known else "declare them as in mu[sex]"
-    if any(line.value and column in line.value.columns for line in bound.observed):
+    if any(column in line.value.columns for line in bound.observed):
         remedy = "it is the response, so use predict()"
     raise SpecError(
         f"classify: no distribution in the model depends on a column `{column}`; "

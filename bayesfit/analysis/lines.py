@@ -15,7 +15,7 @@ from bayesfit.model.cutting import with_rows
 from bayesfit.model.laws import support
 from bayesfit.model.values import Known, walk
 
-_CELLS_AT_A_TIME = 3_000_000
+_CELLS_AT_A_TIME = 3_000_000  # 24 MB an array, so that memory does not grow with the rows
 
 
 def choose_line(bound: Bound, response: str | None) -> Observed:
@@ -23,15 +23,12 @@ def choose_line(bound: Bound, response: str | None) -> Observed:
     if response is None and len(names) > 1:
         raise SpecError(f"this model observes {listing(names)}; choose one with response=")
     for line in bound.observed:
-        assert line.value is not None
-        if response in (None, line.name) or (response not in names and _reads(line, response)):
+        if response in (None, line.name) or (
+            response not in names and line.value.columns == (response,)
+        ):
             return line
     hint = suggest(str(response), names, f"it observes {listing(names)}")
     raise SpecError(f"response: the model does not observe `{response}`; {hint}")
-
-
-def _reads(line: Observed, column: str | None) -> bool:
-    return line.value is not None and line.value.columns == (column,)
 
 
 def statement_of(bound: Bound, line: Observed) -> Statement:
@@ -69,7 +66,6 @@ def class_labels(line: Observed) -> tuple[str, ...]:
 
 def kept_rows(bound: Bound, line: Observed) -> np.ndarray:
     """The positions of the line's rows in the data as it was given."""
-    assert line.value is not None
     kept = (bound.rows.kept.get(name) for name in line.value.columns)
     fitting = (rows for rows in kept if rows is not None and len(rows) == len(line.data))
     return next(fitting, np.arange(len(line.data)))

@@ -23,6 +23,7 @@ _MOST_NODES = 512  # in all, where the effects do not act through one sum
 _FARTHEST_SCORE = 8.0  # past which a Normal probability rounds to 1
 _FEWEST_EACH = 4  # nodes along each axis of a grid; with fewer, Sobol's points do better
 _OUTERMOST_SHARE = 0.01  # of an average that rests on the outermost nodes, if it has no limit
+_TAIL_WEIGHT = 1e-6  # a heavier node is too near the centre to show that
 
 
 def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
@@ -30,6 +31,7 @@ def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
     keys = np.array([f"{seed} {newcomer.key} {label}" for label in newcomer.labels], dtype=object)
     cells = np.arange(count * prod(newcomer.parameter.shape[1:]), dtype=np.uint64)
     hashes = pd.util.hash_array((cells[:, None] + pd.util.hash_array(keys)).ravel())
+    # The top 52 bits fill a float's mantissa.
     uniforms = ((hashes >> np.uint64(12)) + 0.5) / 2.0**52
     return np.moveaxis(uniforms.reshape(count, *newcomer.parameter.shape[1:], len(keys)), -1, 1)
 
@@ -95,8 +97,10 @@ class NewGroups:
         if not all(each.parameter.role == "effect" for each in self.newcomers):
             return None
         degree = degrees(self.law.values, [each.parameter.name for each in self.newcomers])
-        bent = (v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE)
-        used = {*self.law.values, *(operand for value in bent for operand in value.operands)}
+        nonlinear = (
+            v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE
+        )
+        used = {*self.law.values, *(operand for value in nonlinear for operand in value.operands)}
         sums = [value for value in used if degree[value] == AFFINE]
         return sums[0] if len(sums) == 1 and sums[0].ndim == 1 else None
 
@@ -109,7 +113,7 @@ class NewGroups:
             evaluate(self._at(draws, np.tile(corner, (count, 1))), count)[0] for corner in corners
         )
         slopes = np.array(moved) - centre
-        slopes /= np.maximum(np.linalg.norm(slopes, axis=0), 1e-300)
+        slopes /= np.maximum(np.linalg.norm(slopes, axis=0), np.finfo(float).tiny)
         names = [each.parameter.name for each in self.newcomers]
         for node in nodes:
             yield {**draws, **dict(zip(names, node * slopes, strict=True))}
@@ -117,7 +121,7 @@ class NewGroups:
     def _rule(self, order: int) -> tuple[np.ndarray, np.ndarray]:
         """Gauss-Hermite nodes and weights, or Sobol's points in many dimensions."""
         width = 1 if self._sum is not None else self._width
-        if (each := min(order, int(_MOST_NODES ** (1 / width) + 1e-9))) < _FEWEST_EACH:
+        if (each := min(order, int((_MOST_NODES + 0.5) ** (1 / width)))) < _FEWEST_EACH:
             from scipy.stats import qmc
 
             half = special.ndtri(qmc.Sobol(width, rng=0).random(_MOST_NODES // 2))
@@ -141,6 +145,6 @@ class NewGroups:
         for point, node, weight in zip(points, nodes, weights, strict=True):
             part = weight * mean(point, count)
             total, size = total + part, size + np.abs(part)
-            if weight < 1e-6 and np.abs(node).max() == nodes.max():
+            if weight < _TAIL_WEIGHT and np.abs(node).max() == nodes.max():
                 outermost = np.maximum(outermost, np.abs(part))
         return np.where(outermost > _OUTERMOST_SHARE * size, np.inf, total)

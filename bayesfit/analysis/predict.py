@@ -10,6 +10,7 @@ import pandas as pd
 
 from bayesfit import limits
 from bayesfit.analysis import lines
+from bayesfit.analysis.predictive import MOST_DRAWS, MOST_SEED
 from bayesfit.analysis.predictor import Chunk, Predictor
 from bayesfit.arguments import check_level, check_whole
 from bayesfit.binding.laws import bind_law, written_arguments
@@ -48,8 +49,8 @@ def predict(
         raise SpecError(f'groups must be "typical" or "average", not {groups!r}')
     bound, answer = fit.problem.bound, fit.answer(method)
     line = lines.choose_line(bound, response)
-    count = 0 if draws is None else check_whole("draws", draws, 1, 100_000)
-    seed = fit.seed if seed is None else check_whole("seed", seed, 0, 2**63)
+    count = 0 if draws is None else check_whole("draws", draws, 1, MOST_DRAWS)
+    seed = fit.seed if seed is None else check_whole("seed", seed, 0, MOST_SEED)
     level = check_level(fit.level if level is None else level)
     with np.errstate(all="ignore"):
         predictor = Predictor(answer, line, interval == "observation", level, seed, count, groups)
@@ -57,7 +58,7 @@ def predict(
         if new is None and not groups:
             index, chunks = _training_rows(bound, line, points)
         else:
-            table = _training_table(bound, line) if new is None else as_table(new)
+            table = bound.rows.tables[line.value.columns[0]] if new is None else as_table(new)
             call = _predicted_call(bound, line, table, interval == "mean")
             index, chunks = _new_rows(
                 NewData(bound, table, [call], len(line.data), all_new=bool(groups)),
@@ -113,11 +114,6 @@ def _training_index(bound: Bound, line: Observed) -> pd.Index:
     return (pd.RangeIndex(kept[-1] + 1) if index is None else index)[kept]
 
 
-def _training_table(bound: Bound, line: Observed) -> Table:
-    assert line.value is not None
-    return bound.rows.tables[line.value.columns[0]]
-
-
 def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool) -> Call:
     """The line's right side without censoring; with one trial, if the trials are counted from a
     response that the table lacks; and without a spread that has no bearing on the mean.
@@ -157,7 +153,6 @@ def _new_rows(
 
 
 def _frame(line: Observed, index: pd.Index, summary: np.ndarray, drawn: np.ndarray) -> pd.DataFrame:
-    assert line.value is not None
     classes, width = lines.class_labels(line), int(np.prod(summary.shape[1:-1]))
     names = classes or line.value.columns
     if len(names) != width:

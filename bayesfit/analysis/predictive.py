@@ -16,13 +16,18 @@ from bayesfit.model.outcomes import Outcomes
 from bayesfit.model.prior_draws import prior_draws, reported
 from bayesfit.results.result import Result
 
-_RANKED_AMONG = 200
+_RANKED_AMONG = 200  # simulated outcomes, where a law has no distribution function
+_DRAWN_CELLS = 10_000_000  # draws times rows, which bounds the time of a check
+_FEWEST_AVERAGED, _MOST_AVERAGED = 20, 500  # draws; more would not change a plot
+_FARTHEST_TAIL = 1e-16  # the least probability that can be taken from 1
+MOST_DRAWS = 100_000  # that a user may ask for; each becomes a column or a copy of the data
+MOST_SEED = 2**63  # a 64-bit integer
 
 
 def _posterior_count(fit: Result) -> int:
     """Fewer draws for more rows, of which each then tells less."""
     rows = sum(line.data.size for line in fit.problem.bound.observed)
-    return int(np.clip(10_000_000 // rows, 20, 500))
+    return int(np.clip(_DRAWN_CELLS // rows, _FEWEST_AVERAGED, _MOST_AVERAGED))
 
 
 def repeats(line: Observed, draws: Draws, count: int, generator: np.random.Generator) -> np.ndarray:
@@ -85,7 +90,8 @@ def quantile_residuals(fit: Result, method: str) -> dict[str, np.ndarray]:
             for rows, part in lines.in_chunks(line, count):
                 below, upto = _covered(part, draws, count, generator)
                 places = below + generator.random(below.shape) * (upto - below)
-                found[line.name][rows] = special.ndtri(np.clip(places, 1e-16, 1 - 1e-16))
+                places = np.clip(places, _FARTHEST_TAIL, 1 - _FARTHEST_TAIL)
+                found[line.name][rows] = special.ndtri(places)
     return found
 
 

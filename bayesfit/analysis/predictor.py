@@ -30,7 +30,8 @@ from bayesfit.sampling.tails import has_no_mean
 _INVERSE_LINKS = ("exp", "invlogit", "invprobit", "invcloglog")
 # Distribution functions are smooth in the parameters, so their average needs fewer draws.
 _CDF_DRAWS = 250
-_REPEATS = 4
+_REPEATS = 4  # outcomes simulated for each draw, to steady an interval's ends
+_FEWEST_OUTSIDE = 10  # draws beyond an interval, for its ends to be read from them
 # Gauss-Hermite nodes for the average over new groups: for an estimate, and for each of many draws.
 _NODES, _NODES_FOR_DRAWS = 48, 16
 
@@ -176,8 +177,7 @@ class Predictor:
         self.undetermined += int(undetermined.reshape(len(undetermined), -1).any(axis=1).sum())
         return np.where(undetermined, np.nan, np.stack(parts))
 
-    def _reach(self, found: Linearized, noise: Any = 0.0) -> np.ndarray:
-        """Half the width of the interval."""
+    def _half_width(self, found: Linearized, noise: Any = 0.0) -> np.ndarray:
         by_rows, by_groups = self.multiples
         return np.hypot(
             by_rows * np.hypot(found.error, noise),
@@ -189,9 +189,9 @@ class Predictor:
         one_sd_up = chunk.outcomes.quantiles(
             self.near.at_centre(chunk.newcomers), special.ndtr(np.ones(1))
         )
-        reach = self._reach(mean, one_sd_up[0] - mean.value)
+        half = self._half_width(mean, one_sd_up[0] - mean.value)
         centre = self._expected(chunk, self.near.at_centre(chunk.newcomers), 1)[0]
-        return self._known(mean.undetermined, centre, mean.value - reach, mean.value + reach)
+        return self._known(mean.undetermined, centre, mean.value - half, mean.value + half)
 
     def _around_estimate(self, chunk: Chunk) -> np.ndarray:
         """Symmetric on the scale of the link, or else on one that keeps the mean in its range."""
@@ -214,7 +214,7 @@ class Predictor:
             return compute(link, [means / np.maximum(trials, 1)]) if link else means
 
         found = self.near.linearize(linked, chunk.newcomers)
-        ends = found.value + np.multiply.outer([-1, 1], self._reach(found))
+        ends = found.value + np.multiply.outer([-1, 1], self._half_width(found))
         ends = trials * compute(inverse, [ends]) if inverse else ends
         mean = self._expected(chunk, self.near.at_centre(chunk.newcomers), 1)[0]
         # A probability that rounds to 0 or 1 has no logit to take the slope of.
@@ -235,7 +235,7 @@ class Predictor:
     def _observation_ends(self, chunk: Chunk) -> tuple[np.ndarray, ...]:
         """Quantiles of the outcome over the parameters' draws, by the best means that PyMC has."""
         outcomes = chunk.outcomes
-        if outcomes.has_icdf and self.level <= 1 - 10 / DRAWS:
+        if outcomes.has_icdf and self.level <= 1 - _FEWEST_OUTSIDE / DRAWS:
             return _ends(
                 _sorted(outcomes.quantiles(self.draws(chunk, DRAWS), self._levels)), self.level
             )

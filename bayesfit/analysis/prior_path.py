@@ -24,9 +24,11 @@ from bayesfit.optimize.search import Searcher
 from bayesfit.results.problem import Problem
 from bayesfit.results.result import Result
 
-_POINTS = 41
+_POINTS = 41  # along a path, enough for it to look smooth
 _DECADES = np.arange(-8, 9)  # around the written scale, in which the path's ends are sought
-_LEVEL = 0.01  # a gain in log-likelihood over a decade that counts as none
+_NO_GAIN = 0.01  # a gain in log-likelihood over a decade that counts as none
+_BARELY_MOVED = 0.02  # of the coefficients' whole journey, where a path begins
+_NETWORK_RANGE = np.array([0.01, 10])  # times the written scale; a search for its ends is too slow
 
 
 def prior_path(
@@ -40,7 +42,7 @@ def prior_path(
     if scales is not None:
         grid = _checked(scales)
     else:
-        ends = (refits.written / 100, refits.written * 10) if layered else refits.ends()
+        ends = refits.written * _NETWORK_RANGE if layered else refits.ends()
         grid = np.geomspace(ends[0], ends[1], _POINTS)
     # A network that has shrunk to nothing stays there, so its path is followed inward.
     found = {scale: refits.at(scale)[0] for scale in (grid[::-1] if layered else grid)}
@@ -147,11 +149,11 @@ class _Refits:
                 break
             seen.append(values)
             logliks.append(loglik)
-            if len(seen) > 2 and loglik - logliks[-2] < _LEVEL < loglik - logliks[0]:
+            if len(seen) > 2 and loglik - logliks[-2] < _NO_GAIN < loglik - logliks[0]:
                 break
         if not seen:
             raise NotComputedError("there is no MAP even under a narrow prior; see fit.findings")
         self._last = None
         distances = np.abs(np.array(seen) - seen[0]).max(axis=1)
-        first = max(int(np.argmax(distances > 0.02 * distances.max())) - 1, 0)
+        first = max(int(np.argmax(distances > _BARELY_MOVED * distances.max())) - 1, 0)
         return scales[first], scales[max(len(seen) - 1, first + 1)]

@@ -9,7 +9,7 @@ import pandas as pd
 
 from bayesfit import limits
 from bayesfit.analysis import lines
-from bayesfit.analysis.predictive import repeats
+from bayesfit.analysis.predictive import MOST_DRAWS, MOST_SEED, repeats
 from bayesfit.analysis.simulated_frame import as_columns, simulated_frame
 from bayesfit.analysis.unobserved import bind_unobserved
 from bayesfit.arguments import as_mapping, check_whole
@@ -32,9 +32,11 @@ def simulate(
     draws: int,
     seed: int | None,
 ) -> pd.DataFrame:
-    count = check_whole("draws", draws, 1, 100_000)
+    count = check_whole("draws", draws, 1, MOST_DRAWS)
     rows = None if rows is None else check_whole("rows", rows, 1, limits.ARRAY_CELLS)
-    generator = np.random.default_rng(None if seed is None else check_whole("seed", seed, 0, 2**63))
+    generator = np.random.default_rng(
+        None if seed is None else check_whole("seed", seed, 0, MOST_SEED)
+    )
     with np.errstate(all="ignore"):
         bound, absent = bind_unobserved(model, model.table(data), rows)
         if count * sum(line.data.size for line in bound.observed) > limits.ARRAY_CELLS:
@@ -113,7 +115,6 @@ def _check_can_draw(bound: Bound, fixed: dict[str, np.ndarray], absent: list[str
     scaled = any(
         not lines.class_labels(line)
         and not _is_share(line.law.core.distribution)
-        and line.value is not None
         and not set(line.value.columns).isdisjoint(absent)
         for line in bound.observed
     )
@@ -131,7 +132,7 @@ def _is_share(law: Distribution) -> bool:
 
 def _check_unchained(bound: Bound) -> None:
     for line in bound.observed:
-        others = {n for o in bound.observed if o is not line and o.value for n in o.value.columns}
+        others = {n for o in bound.observed if o is not line for n in o.value.columns}
         if chained := others.intersection(inputs(bound, [lines.statement_of(bound, line).right])):
             raise SpecError(
                 f"simulate: `{line.name}` depends on the response {listing(sorted(chained))}; "

@@ -17,8 +17,8 @@ from bayesfit.model.laws import support
 from bayesfit.model.values import Known
 from bayesfit.results.result import Result
 
-_POINTS = 80
-_FEW_VALUES = 12
+_POINTS = 80  # along a curve, enough for it to look smooth
+_FEW_VALUES = 12  # whole numbers in a narrower range may be indices, with nothing between
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,7 +31,6 @@ class Slices:
         """Those that the distribution reads, with one cell for each row."""
         bound, law = self.fit.problem.bound, uncensored(self.line.law)
         rows, factors = bound.rows, factor_names(bound.spec)
-        assert self.line.value is not None
         used = dict.fromkeys(name for value in law.values for name in value.columns)
         return {
             name: faithful_column(rows.tables[name], name, name in factors)
@@ -124,8 +123,10 @@ class Slices:
         frame = predict(self.fit, table, method, response=self.line.name, groups=groups)
         return frame.to_numpy(float).reshape(count, -1, 3)
 
-    def moved(self, observed: np.ndarray, fitted: np.ndarray, curve: np.ndarray) -> np.ndarray:
-        """Partial residuals: values that lie about `curve` as `observed` do about `fitted`. They
+    def partial_residuals(
+        self, observed: np.ndarray, fitted: np.ndarray, curve: np.ndarray
+    ) -> np.ndarray:
+        """Values that lie about `curve` as `observed` do about `fitted`. They
         keep their difference, ratio or odds ratio, whichever keeps them in their range.
         """
         ends = support(uncensored(self.line.law))

@@ -44,6 +44,8 @@ from bayesfit.model.values import (
     with_axes,
 )
 
+_MOST_AXES = 4  # of a parameter; more are likelier a slip than a model
+
 
 def bind(spec: Spec, table: Table, options: Options) -> Bound:
     lines = [reachable(spec, s, table) for s in spec.statements if is_observed(spec, s, table)]
@@ -109,7 +111,7 @@ class Binder(Scope):
         assert linear is not None
         line = response_of(self.spec, name, self.responses)
         if line is None:
-            raise self._idle(statement)
+            raise self._unused(statement)
         context = LinearContext(
             self,
             self.parameters,
@@ -143,7 +145,7 @@ class Binder(Scope):
                 )
             axes.append(None)
             shape.append(int(size))
-        if prod(shape) > limits.PARAMETERS or len(shape) > 4:
+        if prod(shape) > limits.PARAMETERS or len(shape) > _MOST_AXES:
             raise too_many_parameters(statement.span)
         return tuple(shape), tuple(axes) if any(axes) else ()
 
@@ -251,7 +253,7 @@ class Binder(Scope):
 
     def _response(self, line: Statement) -> Known:
         if line.indices:
-            raise self._captured(line)
+            raise self._mistaken_for_data(line)
         if self.has_labels(line.target):
             labels, law = self.factor(line.target).levels, distribution_of(line.right)
             in_order = self.rows.tables[line.name][line.name].ordered
@@ -266,7 +268,7 @@ class Binder(Scope):
             )
         return value
 
-    def _captured(self, line: Statement) -> BayesfitError:
+    def _mistaken_for_data(self, line: Statement) -> BayesfitError:
         if is_defined(self.spec, line.name):
             return line.span.error(f"the line for `{line.name}` has no unknown in it", "remove it")
         trouble = (
@@ -286,17 +288,17 @@ class Binder(Scope):
             name in self.spec.declarations
             for name in reachable(self.spec, line, self.rows) - self.responses
         ):
-            raise self._captured(line)
+            raise self._mistaken_for_data(line)
         value, law = self._response(line), bind_law(self, line.right)
         if not law.unknowns:
-            raise self._captured(line)
+            raise self._mistaken_for_data(line)
         if value.labels and self.has_labels(line.target):
             declared, last = self.factor(line.target).declared, support(law)[1]
             if isinstance(last, Known) and last.size == 1 and last.array + 1 == len(declared):
                 value = self.codes(line.target, declared, "")  # the law has the empty classes too
         return observe(self, line, value, law)
 
-    def _idle(self, statement: Statement) -> BayesfitError:
+    def _unused(self, statement: Statement) -> BayesfitError:
         name, columns = statement.name, self.rows.source.names
         return statement.target.span.error(
             f"`{name}` is not in the data, so it is a parameter, but no observation depends on it",
@@ -311,16 +313,16 @@ class Binder(Scope):
         """Undefined names first: they are the cause when a parameter also looks unused."""
         statements = self.spec.statements
         mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
-        idle = [s for s in statements if s.random and s.name not in self._needed]
+        unused = [s for s in statements if s.random and s.name not in self._needed]
         defined = {*self.spec.declarations, *self.rows.tables, "None"}
         for statement in statements if self.lines else ():
             if not as_linear(statement) and statement.row is None:
                 for node in self.spec.mentions(statement):
                     if node.name not in defined:
                         self.resolve(node)
-        if idle:
-            ends = [s for s in idle if s.name not in mentioned] or idle
-            raise self._idle(max(ends, key=lambda s: len(self.spec.mentions(s))))
+        if unused:
+            ends = [s for s in unused if s.name not in mentioned] or unused
+            raise self._unused(max(ends, key=lambda s: len(self.spec.mentions(s))))
 
     def bind(self) -> Bound:
         self.spec.check_order(given=self.responses)

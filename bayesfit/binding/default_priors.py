@@ -5,6 +5,7 @@ docs/priors.md gives the rules and the reasons.
 
 from collections.abc import Sequence
 from dataclasses import replace
+from math import isclose
 
 import numpy as np
 from scipy import sparse
@@ -20,20 +21,24 @@ from bayesfit.language.vocabulary import distribution_of
 _SLOPE = {"identity": 5.0, "logit": 2.5, "log": 2.5}
 _INTERCEPT = {"identity": 5.0, "logit": 5.0, "log": 3.5}
 _GROUP = {"identity": 2.5, "logit": 2.5, "log": 1.5}
-_LARGEST_LOG_SD = 6.0
-_INFLATED_VARIANCE = 5.0
-_SDS_IN_A_RANGE = 6.0
+_LARGEST_LOG_SD = 6.0  # of any row's log mean, so that prior draws do not overflow
+_INFLATED_VARIANCE = 5.0  # the usual variance inflation factor at which columns count as collinear
+_SDS_IN_A_RANGE = 6.0  # as in a Normal sample of some hundreds
 _NOTHING_LEFT = 1e-13  # of a column's variance: the rest is rounding error
+_CONSTANT = 1e-12  # a standard deviation below this share of the mean is rounding error too
+_RIDGE = 1e-9  # which lets exactly collinear columns' correlations be inverted
+_DIGITS, _ALL_DIGITS = 6, 17  # of a printed prior, and of a float
+_ROWS_AT_A_TIME = 20_000  # so that no copy of a long design is made
 _MOST_ORTHOGONAL = 1_000  # columns, since their matrix is dense
 ONE_LINE_FROM = 13  # a term with this many columns shares one prior
 
 
 def short(number: float, scale: float = 0.0) -> str:
     """Six digits of `number`, or more if it is large beside `scale`."""
-    if scale and abs(number) < 1e-6 * scale:
+    if scale and abs(number) < 10.0**-_DIGITS * scale:
         return "0"
     extra = int(np.log10(abs(number) / scale)) if scale and abs(number) > scale else 0
-    return f"{number:.{min(6 + extra, 17)}g}"
+    return f"{number:.{min(_DIGITS + extra, _ALL_DIGITS)}g}"
 
 
 def _ends(design: Design) -> tuple[np.ndarray, np.ndarray]:
@@ -108,7 +113,7 @@ def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:
     return sparse.csr_array(transform)
 
 
-def _entangled(design: Design, narrow: list[int], linked: list[int]) -> list[int]:
+def _collinear(design: Design, narrow: list[int], linked: list[int]) -> list[int]:
     """The `linked` columns, and the `narrow` ones that the others nearly determine."""
     count = len(design.shares) if design.weights is None else design.weights.sum()
     most = min(_MOST_ORTHOGONAL, count - 2)
@@ -118,19 +123,19 @@ def _entangled(design: Design, narrow: list[int], linked: list[int]) -> list[int
         return linked if len(linked) > 1 else []
     covariance = design.covariance(candidates)
     sds = np.sqrt(np.diag(covariance))
-    sds = np.where(sds > 1e-12 * np.abs(design.means[candidates]), sds, np.inf)
-    ridged = covariance / np.outer(sds, sds) + np.diag(1e-9 + np.isinf(sds))
+    sds = np.where(sds > _CONSTANT * np.abs(design.means[candidates]), sds, np.inf)
+    ridged = covariance / np.outer(sds, sds) + np.diag(_RIDGE + np.isinf(sds))
     chosen = np.flatnonzero(np.diag(np.linalg.inv(ridged)) > _INFLATED_VARIANCE)
     return sorted({*linked, *(candidates[i] for i in chosen)})
 
 
-def _level_setters(design: Design) -> list[int]:
+def _intercept_columns(design: Design) -> list[int]:
     """The intercept or, without one, the indicators that stand in for it."""
     for term in dict.fromkeys(design.terms):
         positions = [j for j, owner in enumerate(design.terms) if owner == term]
         if term == "Intercept":
             return positions
-        plausible = not design.centred and abs(design.means[positions].sum() - 1) < 1e-9
+        plausible = not design.centred and isclose(design.means[positions].sum(), 1)
         if plausible and np.allclose(design.matrix[:, positions].sum(axis=1), 1):
             return positions
     return []
@@ -138,44 +143,44 @@ def _level_setters(design: Design) -> list[int]:
 
 def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> dict[int, str]:
     """Priors for the columns at `wanted`."""
-    setters = _level_setters(design)
-    design = replace(design, centred=True) if setters and not design.centred else design
+    intercepts = _intercept_columns(design)
+    design = replace(design, centred=True) if intercepts and not design.centred else design
     spread = units.spread
     if not design.centred and units.link == "identity":
         spread = float(np.hypot(units.spread, units.centre))
-    slopes = [j for j in wanted if j not in setters]
+    slopes = [j for j in wanted if j not in intercepts]
     scales = np.zeros(len(design.names))
     if slopes:
         scales[slopes] = (_SLOPE[units.link] * spread / _spreads(design, units.link))[slopes]
     terms = np.array(design.terms)
     wide = {term for term in set(design.terms) if (terms == term).sum() >= ONE_LINE_FROM}
     # `Orthogonal` centres only where the formula itself does, which indicators do not.
-    by_indicators = bool(setters) and design.terms[setters[0]] != "Intercept"
+    by_indicators = bool(intercepts) and design.terms[intercepts[0]] != "Intercept"
     basis = replace(design, centred=False) if by_indicators else design
     narrow = [j for j in slopes if design.terms[j] not in wide]
     linked = [j for j in slopes if design.terms[j] in design.linked]
     if by_indicators:  # which then lead the marked columns, and so stand for the groups' means
-        can_lead = linked and set(setters) <= set(wanted) and max(setters) < min(slopes)
-        linked = setters + linked if can_lead else []
-    if marked := _entangled(basis, narrow, linked):
+        can_lead = linked and set(intercepts) <= set(wanted) and max(intercepts) < min(slopes)
+        linked = intercepts + linked if can_lead else []
+    if marked := _collinear(basis, narrow, linked):
         scales[marked] = (
             _SLOPE[units.link] * spread / _orthogonal_spreads(basis, marked, units.link)
         )
-        scales[setters] = 0.0
-    for term in wide - {design.terms[j] for j in setters}:
+        scales[intercepts] = 0.0
+    for term in wide - {design.terms[j] for j in intercepts}:
         scales[(terms == term) & (scales > 0)] = scales[terms == term].max()
     roots = orthogonalizer(basis, marked) @ sparse.diags_array(scales)
     if units.link == "log" and slopes:
         shrink = min(1.0, _LARGEST_LOG_SD / _largest_sd(design, roots))
         scales, roots = scales * shrink, roots * shrink
-    reach = float(np.linalg.norm(roots.T @ design.means))
+    sd_at_means = float(np.linalg.norm(roots.T @ design.means))
     priors = {}
     for j in slopes:
         prior = f"Normal(0, {short(scales[j])})"
         priors[j] = f"Orthogonal({prior})" if j in marked else prior
     level = _INTERCEPT[units.link] * units.spread
-    for j in set(setters) & set(wanted):
-        scale = np.hypot(level, reach) if by_indicators else level
+    for j in set(intercepts) & set(wanted):
+        scale = np.hypot(level, sd_at_means) if by_indicators else level
         prior = f"Normal({short(units.centre, scale)}, {short(scale)})"
         is_plain = j not in marked if by_indicators else len(design.names) == 1
         priors[j] = prior if is_plain else f"Orthogonal({prior})"
@@ -185,9 +190,9 @@ def coefficient_priors(design: Design, units: Units, wanted: list[int]) -> dict[
 def _largest_sd(design: Design, roots: sparse.csr_array) -> float:
     """The greatest prior standard deviation that the slopes give to any row's predictor."""
     centre = (roots.T @ design.means) * design.centred
-    largest = 1e-300
-    for start in range(0, design.matrix.shape[0], 20_000):
-        block = design.matrix[start : start + 20_000] @ roots
+    largest = np.finfo(float).tiny
+    for start in range(0, design.matrix.shape[0], _ROWS_AT_A_TIME):
+        block = design.matrix[start : start + _ROWS_AT_A_TIME] @ roots
         squares = (block * block).sum(axis=1) - 2 * (block @ centre) + centre @ centre
         largest = max(largest, squares.max())
     return float(np.sqrt(largest))

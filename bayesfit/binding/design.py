@@ -24,10 +24,11 @@ from bayesfit.model.scope import Scope
 from bayesfit.model.terms import Encoding
 from bayesfit.model.values import Known, known
 
-_CELLS_AT_A_TIME = 4_000_000
-_CELLS_IN_CACHE = 100_000
-_WIDEST_COVARIANCE = 1_000
-_SPARSE_FROM_LEVELS = 30
+_CELLS_AT_A_TIME = 4_000_000  # 32 MB, which bounds the copies that formulaic makes
+_CELLS_IN_CACHE = 100_000  # a block that fits the processor's cache
+_WIDEST_COVARIANCE = 1_000  # columns whose whole covariance is cheap to keep
+_SPARSE_FROM_LEVELS = 30  # from which indicators are nearly all zeros
+_LARGEST = {"degree": 30, "df": 500, "ddof": 500}  # whole settings; more would be a slip
 _CONTRASTS = {"treatment": "base", "sum": "", "helmert": "", "poly": "", "diff": ""}
 
 
@@ -343,12 +344,8 @@ def _transform(scope: Scope, coding: Coding, factor: Factor, value: Known) -> np
         setting = scope.data(node).array
         if node.span.text in ("True", "False", "TRUE", "FALSE"):
             settings[name] = bool(setting)
-        elif name in ("degree", "df", "ddof"):
-            if (
-                setting.shape
-                or setting % 1
-                or not 0 <= setting <= (30 if name == "degree" else 500)
-            ):
+        elif name in _LARGEST:
+            if setting.shape or setting % 1 or not 0 <= setting <= _LARGEST[name]:
                 raise node.span.error(f"`{name}` must be a small whole number")
             settings[name] = int(setting)
         elif name == "knots" and not scope.options.format_1:

@@ -25,7 +25,8 @@ from bayesfit.model.options import Options
 from bayesfit.model.rows import check_column, select_rows
 from bayesfit.model.scope import Scope
 
-_MOST_CLASSES = 100
+_MOST_CLASSES = 100  # more suggest a column of measurements
+_NOISE_SDS = 2.5  # the scale of the noise's prior, which must allow all of the response's spread
 _EXPANSION = "in the formula's expansion"
 
 
@@ -177,12 +178,12 @@ class _Expansion:
             values = np.log(np.where(values > 0, values, 1.0))
         repeats = self.scope.rows.weights_for(response.columns, values.size)
         if (name := self.regression.precision) is None:
-            return 2.5 * moments(values, repeats)[1]
+            return _NOISE_SDS * moments(values, repeats)[1]
         precisions = self.scope.data(column := Name(whole(name, "precision"), name))
         check_values(self.scope, precisions, POSITIVE, {}, column.span, "a precision")
         each = np.broadcast_to(precisions.array, values.shape)
         spread = moments(values, each if repeats is None else each * repeats)[1]
-        return 2.5 * spread * float(np.sqrt(np.average(each, weights=repeats)))
+        return _NOISE_SDS * spread * float(np.sqrt(np.average(each, weights=repeats)))
 
     def _single(self) -> str:
         name = self.fresh("eta")

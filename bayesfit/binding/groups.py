@@ -23,7 +23,7 @@ from bayesfit.model.scope import Scope
 from bayesfit.model.terms import Declared, Encoding, Equations, Term
 from bayesfit.model.values import Axis, Known, Value, apply, known, take, with_axes
 
-_MOST_CORRELATED = 12
+_MOST_CORRELATED = 12  # which already have 66 correlations to estimate
 
 
 @dataclass(frozen=True, eq=False)

@@ -14,6 +14,8 @@ from bayesfit.model.laws import domain_end, support
 from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value, apply, known, reported_at
 
+_SUM_TOLERANCE = 1e-6  # for shares that were stored in single precision
+
 
 def written_arguments(call: Node) -> dict[str, Node]:
     assert isinstance(call, Call)
@@ -63,7 +65,7 @@ def _is_no_bound(value: Value, name: str) -> bool:
 
 
 def _check_shares(totals: np.ndarray, span: Span) -> None:
-    if (wrong := np.abs(totals - 1) > 1e-6).any():
+    if (wrong := np.abs(totals - 1) > _SUM_TOLERANCE).any():
         raise span.error(
             f"these probabilities sum to {totals[wrong].flat[0]:.7g}, not 1",
             "write thirds and the like as 1/3",
@@ -142,7 +144,7 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
     total = known(1.0) if distribution.simplex else arguments.get("n")
     if distribution.event_axes and isinstance(total, Known):
         totals = value.array.sum(axis=-1)
-        if (wrong := np.abs(totals - total.array) > 1e-6).any():
+        if (wrong := np.abs(totals - total.array) > _SUM_TOLERANCE).any():
             row = int(wrong.argmax())
             where = f" in {scope.rows.place(value.columns, row)}" if value.rows else ""
             raise span.error(

@@ -32,6 +32,7 @@ from bayesfit.model.values import (
 
 Axes = tuple[Axis | None, ...]
 _NEVER_NEGATIVE = ("exp", "sqrt", "abs", "relu", "invlogit", "softmax")
+_SUM_TOLERANCE = 1e-3  # for probabilities that were typed to a few places
 
 
 class Parameters:
@@ -85,7 +86,7 @@ class Parameters:
             candidates, shares = candidates[::2], candidates[1::2]
         if len(set(candidates)) < len(candidates):
             raise listed.span.error("a candidate is listed twice", "list each once")
-        if (shares < 0).any() or abs(shares.sum() - 1) > 1e-3:
+        if (shares < 0).any() or abs(shares.sum() - 1) > _SUM_TOLERANCE:
             raise listed.span.error(
                 f"the probabilities must be 0 or more and sum to 1, not {shares.sum():.6g}",
                 "write thirds and the like as 1/3",

@@ -21,15 +21,16 @@ from bayesfit.model.scope import Scope
 _FAR = 1e4  # a power's mean over what is new in it; nearer, its variance keeps eight digits
 _LOST = 1e10  # the same, where rounding error spoils the fit
 _MOST_CELLS = 30_000_000  # of a design, which is copied
+_DEGREES = range(1, 31)  # as for poly()
 
 
 @dataclass(frozen=True, eq=False)
 class _Shift:
-    """Each of the `ladders` lists the columns that hold `rest * column**k`, from k = 0 up."""
+    """Each of the `sequences` lists the columns that hold `rest * column**k`, from k = 0 up."""
 
     column: Name
     origin: float
-    ladders: list[list[int]]
+    sequences: list[list[int]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -42,8 +43,8 @@ class Recentring:
         matrix = design.dense.copy(order="F")
         for shift in self.shifts:
             centred = scope.data(shift.column).array - shift.origin
-            for ladder in shift.ladders:
-                matrix[:, ladder[-1]] = matrix[:, ladder[0]] * centred ** (len(ladder) - 1)
+            for powers in shift.sequences:
+                matrix[:, powers[-1]] = matrix[:, powers[0]] * centred ** (len(powers) - 1)
         return replace(design, matrix=matrix)
 
     def mixing(self, width: int) -> sparse.csr_array:
@@ -51,7 +52,7 @@ class Recentring:
         total = sparse.eye_array(width, format="csr")
         for shift in self.shifts:
             step = sparse.eye_array(width, format="lil")
-            for *lower, top in shift.ladders:
+            for *lower, top in shift.sequences:
                 for i, j in enumerate(lower):
                     step[j, top] = comb(len(lower), i) * (-shift.origin) ** (len(lower) - i)
             total = total @ step
@@ -70,9 +71,9 @@ def find_recentring(scope: Scope, design: Design, movable: Collection[int]) -> R
             continue
         values = scope.data(column).array
         if values.ndim == 1 and abs(values.mean()) > _FAR ** (1 / degree) * values.std():
-            ladders = _ladders(design, column, values)
-            if ladders and all(j in movable for ladder in ladders for j in ladder):
-                shifts.append(_Shift(column, float(values.mean()), ladders))
+            sequences = _power_sequences(design, column, values)
+            if sequences and all(j in movable for powers in sequences for j in powers):
+                shifts.append(_Shift(column, float(values.mean()), sequences))
             elif degree > 1 and abs(values.mean()) > _LOST ** (1 / degree) * values.std() > 0:
                 raise column.span.error(
                     f"`{column.name}` lies so far from zero that its powers lose their digits",
@@ -86,9 +87,7 @@ def _power(node: Node) -> tuple[Name, int] | None:
     match node:
         case Name():
             return node, 1
-        case Operation(symbol="**", operands=(Name() as name, Number(value=k))) if k in range(
-            1, 31
-        ):
+        case Operation(symbol="**", operands=(Name() as name, Number(value=k))) if k in _DEGREES:
             return name, int(k)
         case Operation(symbol="*", operands=(left, right)):
             first, second = _power(left), _power(right)
@@ -101,25 +100,25 @@ def _factor_power(factor: Factor) -> tuple[Name, int] | None:
     return _power(factor.operand) if factor.transform in ("", "I") else None
 
 
-def _ladders(design: Design, column: Name, values: np.ndarray) -> list[list[int]]:
+def _power_sequences(design: Design, column: Name, values: np.ndarray) -> list[list[int]]:
     """Empty unless each power of the column comes after all the lower ones."""
     places: dict[tuple[frozenset[Factor], int], list[int]] = {}
-    ladders: list[list[int]] = []
+    sequences: list[list[int]] = []
     for term in design.coding.terms:
         own = {f: power[1] for f in term if (power := _factor_power(f)) and power[0] == column}
         rest, degree = frozenset(term).difference(own), sum(own.values())
         name = term_name(term)
         places[rest, degree] = [j for j, owner in enumerate(design.terms) if owner == name]
-        rungs = [places.get((rest, k), []) for k in range(degree + 1)]
-        if len({len(rung) for rung in rungs}) > 1:
+        by_degree = [places.get((rest, k), []) for k in range(degree + 1)]
+        if len({len(each) for each in by_degree}) > 1:
             return []
         if degree:
-            ladders += map(list, zip(*rungs, strict=True))
+            sequences += map(list, zip(*by_degree, strict=True))
     matrix = design.dense
     is_power = (
         np.allclose(
-            matrix[:, ladder[0]] * values ** (len(ladder) - 1), matrix[:, ladder[-1]], atol=0
+            matrix[:, powers[0]] * values ** (len(powers) - 1), matrix[:, powers[-1]], atol=0
         )
-        for ladder in ladders
+        for powers in sequences
     )
-    return ladders if all(is_power) else []
+    return sequences if all(is_power) else []

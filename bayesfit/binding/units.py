@@ -18,6 +18,9 @@ _TO_PROBABILITY = ("invlogit", "invprobit", "invcloglog", "softmax")
 _LOG_ODDS_ARGUMENTS = ("logit_p", "eta")
 _SPREAD_ARGUMENTS = ("sigma", "b", "s")
 _MEANS = ("mu", "scale", "beta", "p")
+_CONSTANT = 1e-14  # a standard deviation below this share of the mean is rounding error
+_SMALL_MEAN = 0.1  # stands in for a mean of 0, which has no logarithm
+_VAGUE_LOG_SPREAD = 3.0  # where the model does not show the size of what is exponentiated
 
 
 @dataclass(frozen=True)
@@ -34,7 +37,7 @@ def moments(values: np.ndarray, weights: np.ndarray | None) -> tuple[float, floa
     weights = None if values.ndim != 1 else weights
     mean = float(np.average(values, weights=weights))
     sd = float(np.sqrt(np.average((values - mean) ** 2, weights=weights)))
-    return mean, sd if sd > 1e-14 * abs(mean) else abs(mean) or 1.0
+    return mean, sd if sd > _CONSTANT * abs(mean) else abs(mean) or 1.0
 
 
 def _uses(spec: Spec, name: str, seen: set[str]) -> Iterator[tuple[list[Node], Statement]]:
@@ -111,7 +114,8 @@ def _along(scope: Scope, path: list[Node], line: Statement, response: Known) -> 
         if argument == "p" and isinstance(trials := _trials(scope, law), Known):
             size /= float(np.mean(trials.array)) or 1.0
         size = abs(mean) if is_rate else size
-        return Units("log", sign * np.log(size or 0.1)) if plain else Units("log", spread=3.0)
+        centre = sign * np.log(size or _SMALL_MEAN)
+        return Units("log", centre) if plain else Units("log", spread=_VAGUE_LOG_SPREAD)
     if not steps:
         return (
             Units("identity", mean, sd)

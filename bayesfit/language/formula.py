@@ -30,6 +30,7 @@ TRANSFORMS = {
 }
 _FACTORS = ("C", "factor", "relevel")
 _FORMULA_HINT = "a formula looks like y ~ x + g + (1 | site)"
+_OVERCOUNT = 20  # `_most_terms` counts repeats, so it may pass the limit by this factor
 
 
 @dataclass(frozen=True)
@@ -98,6 +99,7 @@ def _most_terms(span: Span) -> float:
         if len(pieces) == 1:
             continue
         if "**" in symbols:
+            # The caps only keep the count finite: at any of them it is far past the limit.
             power = prod(float(p.text) if p.text.isdecimal() else 99 for p in pieces[1:])
             return min(max(_most_terms(pieces[0]), 1.5), 1e9) ** min(power, 30)
         counts = [_most_terms(piece) for piece in pieces]
@@ -193,7 +195,7 @@ def _expand(text: str, span: Span) -> tuple[Term, ...]:
     from formulaic import SimpleFormula
     from formulaic.formula import Formula as ParsedFormula
 
-    if _most_terms(whole(text, span.label).strip()) > 20 * limits.FORMULA_TERMS:
+    if _most_terms(whole(text, span.label).strip()) > _OVERCOUNT * limits.FORMULA_TERMS:
         raise _too_many_terms(span)
     text += " - 1" * brackets_drop_intercept(whole(text, span.label).strip())
     try:

@@ -6,7 +6,7 @@ from unicodedata import east_asian_width
 
 from bayesfit.errors import BayesfitError, SpecError
 
-_SHOWN_AROUND = 60
+_SHOWN_AROUND = 60  # characters on each side of a mistake, so that a long line stays readable
 
 
 def _width(text: str) -> int:

@@ -99,19 +99,18 @@ class LatentBlock:
 
 @dataclass(frozen=True, eq=False)
 class Observed:
-    """A line whose left side is data. `value` always has a first axis of rows; it is None in new
-    data that lacks the response. `labels` name its categories, if they have names.
+    """A line whose left side is data. `value` always has a first axis of rows. `labels` name its
+    categories, if they have names.
     """
 
     name: str
-    value: Known | None
+    value: Known
     law: Law
     weights: np.ndarray | None = None
     labels: tuple[str, ...] = ()
 
     @property
     def data(self) -> np.ndarray:
-        assert self.value is not None
         return self.value.array
 
     @property

@@ -46,7 +46,6 @@ def with_rows(line: Observed, rows: slice | np.ndarray) -> Observed:
 
     law = with_arguments(line.law, lambda value, axes: along(value, depth + axes))
     weights = None if line.weights is None else line.weights[rows]
-    assert line.value is not None
     value = replace(line.value, array=(data := line.data[rows]), shape=data.shape)
     return replace(line, value=value, law=law, weights=weights)
 

@@ -28,7 +28,12 @@ from bayesfit.model.laws import law_shape
 from bayesfit.model.values import Shape, Value, known, unknown
 
 _AT = "`at"  # no name of the user's holds a backtick
-_MOST_TERMS = 100_000
+_MOST_TERMS = 100_000  # of the sum for a count's mean, past which it is NaN
+_NEGLIGIBLE = 1e-12  # a tail's probability, or a quantile's relative error
+# Quadrupling this often stays within a 64-bit integer, and within a float.
+_WIDENINGS_OF_COUNTS, _WIDENINGS = 30, 500
+_BISECTIONS = 120  # enough for that error down to quantiles of 1e-24
+_NODES = 24  # Gauss-Hermite, less three at each end whose quantiles would be lost in rounding
 
 
 def invert(
@@ -37,14 +42,14 @@ def invert(
     """The least values at which `cdf` reaches `levels`, by bisection; each by its own steps."""
     lower, upper = np.full(levels.shape, -1.0), np.ones(levels.shape)
     for end, other, short in ((upper, lower, np.less), (lower, upper, np.greater_equal)):
-        for _ in range(30 if discrete else 500):
+        for _ in range(_WIDENINGS_OF_COUNTS if discrete else _WIDENINGS):
             if not (widen := short(cdf(end), levels)).any():
                 break
             other[widen] = end[widen]
             end[widen] *= 4
-    for _ in range(120):
-        reach = np.maximum(np.abs(lower), np.abs(upper))
-        if not (wide := upper - lower > (1 if discrete else 1e-12 * reach)).any():
+    for _ in range(_BISECTIONS):
+        size = np.maximum(np.abs(lower), np.abs(upper))
+        if not (wide := upper - lower > (1 if discrete else _NEGLIGIBLE * size)).any():
             break
         middle = np.floor((lower + upper) / 2) if discrete else (lower + upper) / 2
         reached = cdf(middle) >= levels
@@ -53,7 +58,7 @@ def invert(
     return np.where(np.isnan(cdf(upper)), np.nan, upper)
 
 
-def _opened(outputs: list[Any]) -> list[Any]:
+def _unchecked(outputs: list[Any]) -> list[Any]:
     """Without PyMC's checks, by which one row's bad argument would spoil every row."""
     plain = prepare(_without_random_shapes(_inlined(outputs)))
     graph = FunctionGraph(outputs=plain, clone=True, copy_inputs=False)
@@ -117,7 +122,7 @@ class Outcomes:
         points = [] if at is None else [replace(unknown(_AT, at), rows=bool(at))]
 
         def outputs(graph: Graph) -> list[Any]:
-            return _opened([function(graph.distribution(self.law), *map(graph.tensor, points))])
+            return _unchecked([function(graph.distribution(self.law), *map(graph.tensor, points))])
 
         try:
             return Evaluator(points, [self.law], purpose, outputs)
@@ -198,17 +203,17 @@ class Outcomes:
             return self._run(self._mean, draws, count, self.event)
         if self.discrete:
             return self._summed_mean(draws, count)
-        nodes, weights = special.roots_hermitenorm(24)
+        nodes, weights = special.roots_hermitenorm(_NODES)
         each = (self.quantiles(draws, np.full(count, special.ndtr(node))) for node in nodes[3:-3])
         weights = weights[3:-3] / weights[3:-3].sum()
         return np.asarray(sum(w * values for w, values in zip(weights, each, strict=True)))
 
     def _summed_mean(self, draws: Draws, count: int) -> np.ndarray:
-        at = self.quantiles(draws, np.full(count, 1e-12))
+        at = self.quantiles(draws, np.full(count, _NEGLIGIBLE))
         total = at.copy()
         for step in range(_MOST_TERMS):
             beyond = 1 - self.cdf(draws, count, at + step)
-            if not (counts := beyond > 1e-12).any():
+            if not (counts := beyond > _NEGLIGIBLE).any():
                 return total
             total += np.where(counts, beyond, 0)
         return np.where(counts, np.nan, total)

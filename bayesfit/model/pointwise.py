@@ -22,6 +22,5 @@ def log_densities(law: Law, value: Value, parameters: Draws, count: int) -> np.n
 
 def pointwise_loglik(line: Observed, parameters: Draws, count: int) -> np.ndarray:
     """By draw and row, given any group effects, and without weights."""
-    assert line.value is not None
     each = log_densities(line.law, line.value, parameters, count)
     return each.sum(axis=tuple(range(2, each.ndim))) if each.ndim > 2 else each

@@ -9,7 +9,7 @@ from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.laws import law_shape
 from bayesfit.model.outcomes import Outcomes
 
-_MOST_REJECTIONS = 2_000
+_MOST_REJECTIONS = 2_000  # rounds, enough where one draw in a hundred is in order
 
 
 def prior_draws(

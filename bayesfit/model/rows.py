@@ -9,6 +9,8 @@ from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError, listing, suggest
 from bayesfit.model.options import Options
 
+_WHOLE_WITHIN = 1e-9  # relative, for counts that were computed from shares
+
 
 @dataclass(frozen=True)
 class Dropped:
@@ -129,7 +131,7 @@ def _repeats(table: Table, name: str, length: int, any_size: bool) -> np.ndarray
     if repeats.shape != (length,):
         return None
     whole = repeats if any_size else np.round(repeats)
-    if (bad := (repeats < 0) | (np.abs(repeats - whole) > 1e-9 * whole)).any():
+    if (bad := (repeats < 0) | (np.abs(repeats - whole) > _WHOLE_WITHIN * whole)).any():
         position = int(bad.argmax())
         raise DataError(
             f"the weights `{name}` hold {repeats[position]:.10g} in {table.place(position, name)}; "

@@ -90,6 +90,7 @@ class NoMatchError(Exception):
 
 
 _NOT_LINEAR = "its predictor is not a plain sum of columns times coefficients"
+_ROUNDING = 1e-12  # between one strength written in two ways
 
 
 @dataclass(frozen=True)
@@ -210,5 +211,5 @@ def _alike(term: Term, other: Term) -> bool:
         and term.centred
         and term.uniform
         and term.strength.powers == other.strength.powers
-        and isclose(term.strength.factor, other.strength.factor, rel_tol=1e-12)
+        and isclose(term.strength.factor, other.strength.factor, rel_tol=_ROUNDING)
     )

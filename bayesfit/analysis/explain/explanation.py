@@ -9,8 +9,8 @@ from bayesfit.analysis.explain.estimators import Estimator
 from bayesfit.analysis.explain.notation import Math, printable, row
 from bayesfit.analysis.explain.terms import Term
 
-_WIDTH = 96
-_LONGEST_SOURCE = 70
+_WIDTH = 96  # characters, to fit a terminal
+_LONGEST_SOURCE = 70  # characters, so that a quoted line leaves room for its label
 _CELL = 'style="text-align:left;padding:0.2em 1.5em 0.2em 0;border:0"'
 
 

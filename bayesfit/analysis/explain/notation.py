@@ -9,7 +9,7 @@ import numpy as np
 from bayesfit.language.syntax import Call, Index, Name, Node, Number, Operation, Text, quote_text
 
 COMPARISON, SUM, PRODUCT, POWER, ATOM = range(5)
-_MOST_LISTED = 6
+_MOST_LISTED = 6  # entries, past which a list would swamp its formula
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ class Roles:
         self.definitions = {name: s for name, s in spec.declarations.items() if not s.random}
         random = [statement for statement in spec.statements if statement.random]
         if bound is None:
-            used = {name for statement in random for name in self.reach(statement.right)}
+            used = {name for statement in random for name in self.names_used(statement.right)}
             unused = {s.name for s in random if not s.indices} - used
             observed = unused | self.definitions.keys()
             self._scope: Scope = Binder(spec, select_rows(as_table(None), []))
@@ -56,11 +56,11 @@ class Roles:
                     definition = self.definitions[node.name]
                     pending += [definition.right, *self.spec.row_priors(node.name).values()]
 
-    def reach(self, root: Node) -> set[str]:
+    def names_used(self, root: Node) -> set[str]:
         return {node.name for node in self.nodes(root) if isinstance(node, Name)}
 
     def unknowns(self, root: Node) -> set[str]:
-        return self.reach(root) & self._parameters
+        return self.names_used(root) & self._parameters
 
     def inlined(self, node: Node) -> Node:
         """What a named quantity stands for."""
@@ -122,7 +122,7 @@ class Roles:
     def where(self) -> list[tuple[Math, Math]]:
         """The named quantities that the `~` lines use, with their definitions."""
         used = {line.name for line in self.observed}
-        used = used.union(*(self.reach(s.right) for s in (*self.observed, *self.priors)))
+        used = used.union(*(self.names_used(s.right) for s in (*self.observed, *self.priors)))
         return [
             (symbol(name), written(_without_switches(s.right) if name in self.linears else s.right))
             for name, s in self.definitions.items()

@@ -19,10 +19,17 @@ from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, sh
 from bayesfit.views.style import COLOURS, label, legend, panels
 
 Source = Literal["prior", "posterior"]
-_MOST_CELLS = 20_000_000
-_MOST_ROWS = 4000
-_MOST_COUNTS = 60
-_CURVES = 30
+_MOST_CELLS = 20_000_000  # simulated numbers, which bounds the time and the memory
+_MOST_ROWS = 4000  # more would not change a curve
+_MOST_COUNTS = 60  # distinct counts that a rootogram has room for
+_CURVES = 30  # more only hide each other
+_FEW_ROWS = 3  # which are marked on a histogram, as they have no distribution of their own
+_SMOOTH_FROM = 20  # rows, below which a kernel density shows only its kernel
+_MOST_PANELS = 6  # more would be too small to read
+_FEWEST_FINITE = 5  # simulations, for their spread to show
+_SHORT_DATA = 8  # rows, up to which it takes more simulations to fill a histogram
+_FEWEST_DRAWS, _DRAWS, _DRAWS_FOR_SHORT_DATA = 10, 200, 2000
+_COUNT_RANGE = (0.001, 0.98)  # the quantiles shown, since counts have a long right tail
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,25 +82,26 @@ def prior_predictive(fit: Result, response: str | None = None) -> Figure:
 
 
 def _checks(fit: Result, line: Observed, source: Source) -> Figure:
-    count = int(np.clip(_MOST_CELLS // line.data.size, 10, 200 if len(line.data) > 8 else 2000))
+    most = _DRAWS if len(line.data) > _SHORT_DATA else _DRAWS_FOR_SHORT_DATA
+    count = int(np.clip(_MOST_CELLS // line.data.size, _FEWEST_DRAWS, most))
     simulated = replicate(fit, source, count)[line.name].reshape(count, len(line.data), -1)
     rows, copies = shown_rows(line, _MOST_ROWS)
     # A row that stands for several takes each of its copies from another draw.
     simulated = simulated[(np.arange(count)[:, None] + copies) % count, rows]
     simulated = simulated[np.isfinite(simulated).all(axis=(1, 2))]
-    if len(simulated) < 5:
+    if len(simulated) < _FEWEST_FINITE:
         raise NotComputedError(
             f"the {source} gives no finite values of `{line.name}`; use narrower, proper priors"
         )
     observed = line.data.reshape(len(line.data), -1)[rows]
     names = part_names(fit, line)
-    is_single = len(names) == 1 and len(rows) > 3
+    is_single = len(names) == 1 and len(rows) > _FEW_ROWS
     classes = _calibrated_classes(line) if source == "posterior" and is_single else ()
     if classes:
-        codes = np.arange(len(classes))[:6] + (len(classes) == 1)
+        codes = np.arange(len(classes))[:_MOST_PANELS] + (len(classes) == 1)
         observed, simulated = (observed == codes) * 1, (simulated == codes) * 1
         names = [f"predicted P({names[0]} = {name})" for name in classes]
-    figure, every = panels(min(len(names), 6))
+    figure, every = panels(min(len(names), _MOST_PANELS))
     for i, axes in enumerate(every):
         check = _Check(axes, source, observed[:, i], simulated[..., i], fit.level)
         axes.set_xlabel(label(names[i]))
@@ -120,32 +128,32 @@ def _calibrated_classes(line: Observed) -> tuple[str, ...]:
 def _draw(check: _Check, fit: Result, line: Observed, rows: np.ndarray) -> None:
     law = line.law
     is_discrete = law.core.distribution.discrete
-    span = np.ptp(np.append(np.quantile(check.simulated, [0.001, 0.98]), check.observed))
+    span = np.ptp(np.append(np.quantile(check.simulated, _COUNT_RANGE), check.observed))
     if generating_law(fit.problem.bound, line) is not law:  # censored by `event=`
         _survival(check, 1 * ~cut_short(line)[rows])
-    elif len(rows) <= 3:
+    elif len(rows) <= _FEW_ROWS:
         _single(check, is_discrete)
     elif is_discrete and span <= _MOST_COUNTS:
         _rootogram(check, line)
     else:
         has_atoms = is_discrete or law.distribution.censors or law.distribution.atom_at_zero
-        is_smooth = check.source == "posterior" and len(rows) >= 20 and not has_atoms
+        is_smooth = check.source == "posterior" and len(rows) >= _SMOOTH_FROM and not has_atoms
         _distribution(check, "kde" if is_smooth and np.ptp(check.observed) else "ecdf")
 
 
-def _reach(check: _Check) -> tuple[float, float]:
+def _limits(check: _Check) -> tuple[float, float]:
     """The data's range, and the simulations' short of their wildest values."""
     tail = 0.001 if check.source == "posterior" else 0.05
     ends = np.append(np.quantile(check.simulated, [tail, 1 - tail]), check.observed)
     if np.ptp(check.observed):
-        reach = np.ptp(check.observed) * (1 if check.source == "posterior" else 10)
-        ends = np.clip(ends, check.observed.min() - reach, check.observed.max() + reach)
+        beyond = np.ptp(check.observed) * (1 if check.source == "posterior" else 10)
+        ends = np.clip(ends, check.observed.min() - beyond, check.observed.max() + beyond)
     margin = 0.03 * np.ptp(ends) or 0.5
     return ends.min() - margin, ends.max() + margin
 
 
 def _single(check: _Check, is_discrete: bool) -> None:
-    low, high = _reach(check)
+    low, high = _limits(check)
     whole = is_discrete and high - low <= 2 * _MOST_COUNTS
     bins = np.arange(np.floor(low) - 0.5, high + 1) if whole else np.linspace(low, high, 40)
     check.axes.hist(
@@ -158,7 +166,7 @@ def _single(check: _Check, is_discrete: bool) -> None:
 
 
 def _distribution(check: _Check, kind: str) -> None:
-    low, high = _reach(check)
+    low, high = _limits(check)
     if kind == "kde":
         simulated = np.where(
             (check.simulated < low) | (check.simulated > high), np.nan, check.simulated
@@ -184,9 +192,9 @@ def _distribution(check: _Check, kind: str) -> None:
 
 
 def _rootogram(check: _Check, line: Observed) -> None:
-    low = min(check.observed.min(), np.quantile(check.simulated, 0.001))
-    high = max(check.observed.max(), np.quantile(check.simulated, 0.98))
-    high = max(high, len(line.labels) - 1)
+    low, high = np.quantile(check.simulated, _COUNT_RANGE)
+    low = min(low, check.observed.min())
+    high = max(high, check.observed.max(), len(line.labels) - 1)
     simulated = np.clip(check.simulated, low - 2, high + 2).astype(int)
     replace(check, observed=check.observed.astype(int), simulated=simulated).run(
         "plot_ppc_rootogram",

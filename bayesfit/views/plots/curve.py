@@ -24,10 +24,13 @@ from bayesfit.views.plots.subjects import (
 )
 from bayesfit.views.style import COLOURS, DASHES, MARKERS, dots, label, legend, mark_name, panels
 
-_MOST_PANELS = 12
-_MOST_LEVELS = 30
-_MOST_DOTS = 4000
-_BINS = 12
+_MOST_PANELS = 12  # more would be too small to read
+_MOST_LEVELS = 30  # along an axis, before their labels collide
+_MOST_DOTS = 4000  # more only hide each other
+_BINS = 12  # of a binary response, whose dots would all lie at 0 and 1
+_FEWEST_IN_A_BIN = 4  # rows, for its share to mean anything
+_MOST_BINNED = 40_000  # rows, which can be more than dots since only the bins are drawn
+_MOST_UNASKED_PANELS = 4  # a factor with more levels gets panels only on request
 
 
 def curve(
@@ -59,7 +62,7 @@ def curve(
         title: {m: slices.predict(m, x.name, subsets[title], typical) for m in methods}
         for title in dict(wanted)
     }
-    shown = shown_rows(slices.line, _MOST_DOTS * (1 + 9 * slices.is_share))[0]
+    shown = shown_rows(slices.line, _MOST_BINNED if slices.is_share else _MOST_DOTS)[0]
     is_adjusted = typical or not varying.issuperset(slices.inputs)
     fitted = slices.fitted(methods[0], shown) if is_adjusted else None
     factors = [
@@ -101,7 +104,8 @@ def _split(slices: Slices, x: Column, by: str | None, parts: int) -> Column | No
         if by == x.name:
             raise SpecError(f"by: `{by}` is already along the axis; name another factor")
         return pick(str(by), factors, "a factor")
-    few = (c for c in factors.values() if len(c.levels) <= 4 and c.name not in slices.groups)
+    plain = (c for c in factors.values() if c.name not in slices.groups)
+    few = (c for c in plain if len(c.levels) <= _MOST_UNASKED_PANELS)
     return next(few, None) if parts == 1 and not x.levels else None
 
 
@@ -112,14 +116,14 @@ def _data(
     differs between rows, each row's fitted mean and the curve's.
     """
     x, y = points[:2]
-    is_binned = slices.is_share and len(y) > 4 * _BINS and np.isin(y, (0, 1)).all()
+    is_binned = slices.is_share and len(y) > _FEWEST_IN_A_BIN * _BINS and np.isin(y, (0, 1)).all()
     if is_binned:
         edges = np.quantile(x, np.linspace(0, 1, _BINS + 1)[1:-1])
         bins = np.unique(x if column.levels else np.searchsorted(edges, x), return_inverse=True)[1]
         points = np.array([np.bincount(bins, values) / np.bincount(bins) for values in points])
         censored = np.zeros(points.shape[1], dtype=bool)
     x, y, *means = points
-    y, note = (slices.moved(y, *means), ", adjusted") if means else (y, "")
+    y, note = (slices.partial_residuals(y, *means), ", adjusted") if means else (y, "")
     if column.levels and not is_binned:
         x = x + np.random.default_rng(0).uniform(-0.3, 0.05, len(x))
     if censored.any():

@@ -21,9 +21,13 @@ from bayesfit.views.plots.subjects import (
 )
 from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, legend, panels
 
-_MOST_DOTS = 4000
-_MOST_ROWS = 200_000
-_BINS = 10
+_MOST_DOTS = 4000  # more only hide each other
+_MOST_ROWS = 200_000  # more would not change a histogram
+_BINS = 10  # of the residuals' trend
+_FEWEST_ROWS = 5  # for a plot or a bin to show a pattern
+_OUTLIERS = 50  # which are shown however many rows there are
+_MOST_REPEATS = 2000  # of short data, which are enough for a smooth histogram
+_MOST_PANELS = 6  # more would be too small to read
 
 
 def residuals(fit: Result, response: str | None = None, *, method: str | None = None) -> Figure:
@@ -33,15 +37,14 @@ def residuals(fit: Result, response: str | None = None, *, method: str | None = 
     errors = quantile_residuals(fit, method)[line.name][rows].ravel()
     known = np.isfinite(means) & np.isfinite(errors)
     means, errors = means[known], errors[known]
-    if len(errors) < 5:
+    if len(errors) < _FEWEST_ROWS:
         raise NotComputedError("residuals need five rows or more, with finite fitted values")
     figure, (scatter, quantiles) = panels(2, size=(4.2, 3.2))
-    # However many rows there are, the outliers are shown.
-    worst = np.argsort(np.abs(errors))[-50:]
+    worst = np.argsort(np.abs(errors))[-_OUTLIERS:]
     shown = np.union1d(worst, np.random.default_rng(0).permutation(len(errors))[:_MOST_DOTS])
     dots(scatter, means[shown], errors[shown])
     scatter.axhline(0, color=COLOURS["prior"], linewidth=1)
-    if len(errors) >= 5 * _BINS and len(np.unique(means)) >= _BINS:
+    if len(errors) >= _FEWEST_ROWS * _BINS and len(np.unique(means)) >= _BINS:
         bins = np.array_split(np.argsort(means), _BINS)
         trend = ([values[each].mean() for each in bins] for values in (means, errors))
         scatter.plot(*trend, color=COLOURS[method], linewidth=2, label="mean in each tenth")
@@ -83,13 +86,13 @@ def classes(
             f"a column of 2 to {len(PALETTE)} labels"
         )
     factor = pick(column or next(iter(factors)), factors, "a column of classes")
-    wanted = int(np.clip(_MOST_ROWS // len(line.data), 1, 2000))
+    wanted = int(np.clip(_MOST_ROWS // len(line.data), 1, _MOST_REPEATS))
     draws, count = typical_draws(fit.answer(method), wanted)
     draws = {name: np.repeat(values, wanted // count, axis=0) for name, values in draws.items()}
     rows = shown_rows(line, _MOST_ROWS)[0]
     simulated = repeats(line, draws, wanted, np.random.default_rng(fit.seed))
     simulated = simulated.reshape(wanted, len(line.data), -1)
-    observed, names = line.data.reshape(len(line.data), -1), part_names(fit, line)[:6]
+    observed, names = line.data.reshape(len(line.data), -1), part_names(fit, line)[:_MOST_PANELS]
     figure, every = panels(len(names))
     for part, axes in enumerate(every):
         # Round edges, or rounded data would fill some bins twice as often as others.
