@@ -82,6 +82,10 @@ class Distribution:
     orthogonal: bool = False  # it is a prior for coefficients of centred, uncorrelated columns
     aliases: str = ""  # `word:argument` for other libraries' words that mean the same
 
+    def __reduce__(self) -> tuple[object, tuple[str]]:
+        """By name, since a copy's support would not be the table's own."""
+        return _named, (self.name,)
+
     @property
     def arguments(self) -> tuple[str, ...]:
         return tuple(word.rstrip("[]" + "".join(_MARKS)) for word in self.signature.split())
@@ -115,6 +119,10 @@ class Distribution:
     @property
     def mean_is_location(self) -> bool:
         return self.mean == self.location != ""
+
+
+def _named(name: str) -> Distribution:
+    return DISTRIBUTIONS[name]
 
 
 # Past this value, differences of log-gamma functions are mostly rounding error.

@@ -1,5 +1,6 @@
 """Predictions, against statsmodels and algebra."""
 
+import pickle
 import tracemalloc
 
 import numpy as np
@@ -176,3 +177,9 @@ def test_memory_is_bounded(line):
     tracemalloc.stop()
     assert peak < 40_000 * 1000 * 8 / 2  # half of one array of all the rows' draws
     assert_allclose(found.iloc[-1:], line.predict(many.iloc[-1:], "posterior"), rtol=1e-9)
+
+
+def test_a_pickled_fit_still_predicts_its_classes():
+    fit = bf.fit("g ~ 1", {"g": list("aabbbc")}, family="categorical", methods="mle")
+    shares = pickle.loads(pickle.dumps(fit)).predict()[["a", "b", "c"]]
+    assert shares.iloc[0].tolist() == pytest.approx([2 / 6, 3 / 6, 1 / 6])
