@@ -48,6 +48,8 @@ class Evaluator:
         with np.errstate(all="ignore"):
             results = self._routine(*(np.asarray(draws[name], float) for name in self.names))
         return [
-            result if result.ndim > ndim else np.broadcast_to(result, (count, *result.shape))
+            result
+            if result.ndim > ndim and len(result) >= count
+            else np.broadcast_to(result, (count, *result.shape[result.ndim - ndim :]))
             for result, ndim in zip(results, self._ndims, strict=True)
         ]

@@ -72,6 +72,13 @@ def test_new_slopes_keep_their_covariance(spec):
     assert np.var(draws[1] - draws[3]) == approx(2 * variance, rel=0.08)
 
 
+def test_a_new_effect_that_no_row_uses_adds_nothing():
+    data = DATA.assign(late=DATA.x > 2)
+    fit = bf.fit("w ~ x + (0 + C(late) || site)", data, methods="mle")
+    both = fit.predict({"site": ["new", "new"], "x": [1, 4], "late": [False, True]})
+    assert_allclose(fit.predict({"site": ["new"], "x": [1], "late": [False]}), both[:1])
+
+
 def test_a_new_level_without_a_population_is_refused():
     fit = bf.fit("a[site] ~ Normal(0, 9)\ny ~ Normal(a[site], 1)", DATA, methods="mle")
     with pytest.raises(bf.DataError, match="`site` holds `new`"):
