@@ -7,7 +7,6 @@ import numpy as np
 from scipy import sparse
 
 from bayesfit.binding.laws import bind_law, written_arguments
-from bayesfit.binding.new_data import binder_of
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.language.distributions import CATEGORY
 from bayesfit.language.syntax import Call, Statement
@@ -16,7 +15,7 @@ from bayesfit.model.cutting import with_rows
 from bayesfit.model.laws import support
 from bayesfit.model.values import Known, walk
 
-_CELLS_AT_A_TIME = 3_000_000
+_CELLS_AT_A_TIME = 3_000_000  # 24 MB an array, so that memory does not grow with the rows
 
 
 def choose_line(bound: Bound, response: str | None) -> Observed:
@@ -24,23 +23,22 @@ def choose_line(bound: Bound, response: str | None) -> Observed:
     if response is None and len(names) > 1:
         raise SpecError(f"this model observes {listing(names)}; choose one with response=")
     for line in bound.observed:
-        assert line.value is not None
-        if response in (None, line.name) or (response not in names and _reads(line, response)):
+        if response in (None, line.name) or (
+            response not in names and line.value.columns == (response,)
+        ):
             return line
     hint = suggest(str(response), names, f"it observes {listing(names)}")
     raise SpecError(f"response: the model does not observe `{response}`; {hint}")
 
 
-def _reads(line: Observed, column: str | None) -> bool:
-    return line.value is not None and line.value.columns == (column,)
-
-
 def statement_of(bound: Bound, line: Observed) -> Statement:
-    return next(statement for statement in binder_of(bound).lines if statement.name == line.name)
+    return next(
+        s for s in bound.written.statements if s.name == line.name and s.random and not s.row
+    )
 
 
 def uncensored(law: Law) -> Law:
-    return uncensored(law.parts[0]) if law.name == "Censored" else law
+    return uncensored(law.parts[0]) if law.distribution.censors else law
 
 
 def generating_law(bound: Bound, line: Observed) -> Law:
@@ -52,7 +50,8 @@ def generating_law(bound: Bound, line: Observed) -> Law:
     if "event" not in (written := written_arguments(call)):
         return line.law
     del written["event"]
-    return bind_law(bound.scope, replace(call, arguments=(), keywords=tuple(written.items())))
+    call = replace(call, arguments=(), keywords=tuple(written.items()))
+    return bind_law(bound.training_scope(), call)
 
 
 def class_labels(line: Observed) -> tuple[str, ...]:
@@ -67,7 +66,6 @@ def class_labels(line: Observed) -> tuple[str, ...]:
 
 def kept_rows(bound: Bound, line: Observed) -> np.ndarray:
     """The positions of the line's rows in the data as it was given."""
-    assert line.value is not None
     kept = (bound.rows.kept.get(name) for name in line.value.columns)
     fitting = (rows for rows in kept if rows is not None and len(rows) == len(line.data))
     return next(fitting, np.arange(len(line.data)))

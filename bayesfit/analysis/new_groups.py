@@ -10,9 +10,8 @@ import numpy as np
 import pandas as pd
 from scipy import special
 
-from bayesfit.binding.new_data import Newcomer
-from bayesfit.binding.noncentred import is_standard
-from bayesfit.model.bound import Law, Parameter
+from bayesfit.binding.new_rows import Newcomer
+from bayesfit.model.bound import Law
 from bayesfit.model.degrees import AFFINE, degrees
 from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.laws import law_shape
@@ -24,6 +23,7 @@ _MOST_NODES = 512  # in all, where the effects do not act through one sum
 _FARTHEST_SCORE = 8.0  # past which a Normal probability rounds to 1
 _FEWEST_EACH = 4  # nodes along each axis of a grid; with fewer, Sobol's points do better
 _OUTERMOST_SHARE = 0.01  # of an average that rests on the outermost nodes, if it has no limit
+_TAIL_WEIGHT = 1e-6  # a heavier node is too near the centre to show that
 
 
 def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
@@ -31,18 +31,15 @@ def _hashed(newcomer: Newcomer, count: int, seed: int) -> np.ndarray:
     keys = np.array([f"{seed} {newcomer.key} {label}" for label in newcomer.labels], dtype=object)
     cells = np.arange(count * prod(newcomer.parameter.shape[1:]), dtype=np.uint64)
     hashes = pd.util.hash_array((cells[:, None] + pd.util.hash_array(keys)).ravel())
+    # The top 52 bits fill a float's mantissa.
     uniforms = ((hashes >> np.uint64(12)) + 0.5) / 2.0**52
     return np.moveaxis(uniforms.reshape(count, *newcomer.parameter.shape[1:], len(keys)), -1, 1)
-
-
-def _is_normal(parameter: Parameter) -> bool:
-    return parameter.role == "effect" or is_standard(parameter)
 
 
 def _effects(newcomer: Newcomer, draws: Draws, scores: np.ndarray, rows: np.ndarray) -> np.ndarray:
     """Those with the Normal `scores`, which are by draw and group; `rows` gives each row's."""
     parameter = newcomer.parameter
-    if _is_normal(parameter):
+    if parameter.role == "effect":
         return scores[:, rows]
     scores = np.clip(scores, -_FARTHEST_SCORE, _FARTHEST_SCORE)
     if law_shape(parameter.law)[0]:
@@ -97,11 +94,13 @@ class NewGroups:
     @cached_property
     def _sum(self) -> Value | None:
         """The one linear predictor through which all the effects act, if they are Normal."""
-        if not all(_is_normal(each.parameter) for each in self.newcomers):
+        if not all(each.parameter.role == "effect" for each in self.newcomers):
             return None
         degree = degrees(self.law.values, [each.parameter.name for each in self.newcomers])
-        bent = (v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE)
-        used = {*self.law.values, *(operand for value in bent for operand in value.operands)}
+        nonlinear = (
+            v for v in walk(self.law.values) if isinstance(v, Apply) and degree[v] > AFFINE
+        )
+        used = {*self.law.values, *(operand for value in nonlinear for operand in value.operands)}
         sums = [value for value in used if degree[value] == AFFINE]
         return sums[0] if len(sums) == 1 and sums[0].ndim == 1 else None
 
@@ -114,7 +113,7 @@ class NewGroups:
             evaluate(self._at(draws, np.tile(corner, (count, 1))), count)[0] for corner in corners
         )
         slopes = np.array(moved) - centre
-        slopes /= np.maximum(np.linalg.norm(slopes, axis=0), 1e-300)
+        slopes /= np.maximum(np.linalg.norm(slopes, axis=0), np.finfo(float).tiny)
         names = [each.parameter.name for each in self.newcomers]
         for node in nodes:
             yield {**draws, **dict(zip(names, node * slopes, strict=True))}
@@ -122,7 +121,7 @@ class NewGroups:
     def _rule(self, order: int) -> tuple[np.ndarray, np.ndarray]:
         """Gauss-Hermite nodes and weights, or Sobol's points in many dimensions."""
         width = 1 if self._sum is not None else self._width
-        if (each := min(order, int(_MOST_NODES ** (1 / width) + 1e-9))) < _FEWEST_EACH:
+        if (each := min(order, int((_MOST_NODES + 0.5) ** (1 / width)))) < _FEWEST_EACH:
             from scipy.stats import qmc
 
             half = special.ndtri(qmc.Sobol(width, rng=0).random(_MOST_NODES // 2))
@@ -133,7 +132,7 @@ class NewGroups:
 
     def average(self, mean: Function, draws: Draws, count: int, order: int) -> np.ndarray:
         """Of the law's `mean` over the effects; infinite where that has no limit."""
-        is_linear = self.law.name in ("Normal", "StudentT") and self.newcomers
+        is_linear = self.law.distribution.mean_is_location and self.newcomers
         if not self.newcomers or (is_linear and self._sum is self.law.arguments.get("mu", False)):
             return mean(self.typical(draws, count), count)
         nodes, weights = self._rule(order)
@@ -146,6 +145,6 @@ class NewGroups:
         for point, node, weight in zip(points, nodes, weights, strict=True):
             part = weight * mean(point, count)
             total, size = total + part, size + np.abs(part)
-            if weight < 1e-6 and np.abs(node).max() == nodes.max():
+            if weight < _TAIL_WEIGHT and np.abs(node).max() == nodes.max():
                 outermost = np.maximum(outermost, np.abs(part))
         return np.where(outermost > _OUTERMOST_SHARE * size, np.inf, total)

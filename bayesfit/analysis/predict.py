@@ -10,14 +10,17 @@ import pandas as pd
 
 from bayesfit import limits
 from bayesfit.analysis import lines
+from bayesfit.analysis.predictive import MOST_DRAWS, MOST_SEED
 from bayesfit.analysis.predictor import Chunk, Predictor
 from bayesfit.arguments import check_level, check_whole
 from bayesfit.binding.laws import bind_law, written_arguments
 from bayesfit.binding.new_data import NewData, inputs
+from bayesfit.binding.new_rows import NewRows
 from bayesfit.data.table import Table, as_table
 from bayesfit.errors import DataError, SpecError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.language.syntax import Call, Number
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound, Observed
 from bayesfit.model.cutting import batch_of
 from bayesfit.model.laws import law_shape
@@ -46,8 +49,8 @@ def predict(
         raise SpecError(f'groups must be "typical" or "average", not {groups!r}')
     bound, answer = fit.problem.bound, fit.answer(method)
     line = lines.choose_line(bound, response)
-    count = 0 if draws is None else check_whole("draws", draws, 1, 100_000)
-    seed = fit.seed if seed is None else check_whole("seed", seed, 0, 2**63)
+    count = 0 if draws is None else check_whole("draws", draws, 1, MOST_DRAWS)
+    seed = fit.seed if seed is None else check_whole("seed", seed, 0, MOST_SEED)
     level = check_level(fit.level if level is None else level)
     with np.errstate(all="ignore"):
         predictor = Predictor(answer, line, interval == "observation", level, seed, count, groups)
@@ -55,7 +58,7 @@ def predict(
         if new is None and not groups:
             index, chunks = _training_rows(bound, line, points)
         else:
-            table = _training_table(bound, line) if new is None else as_table(new)
+            table = bound.rows.tables[line.value.columns[0]] if new is None else as_table(new)
             call = _predicted_call(bound, line, table, interval == "mean")
             index, chunks = _new_rows(
                 NewData(bound, table, [call], len(line.data), all_new=bool(groups)),
@@ -111,11 +114,6 @@ def _training_index(bound: Bound, line: Observed) -> pd.Index:
     return (pd.RangeIndex(kept[-1] + 1) if index is None else index)[kept]
 
 
-def _training_table(bound: Bound, line: Observed) -> Table:
-    assert line.value is not None
-    return bound.rows.tables[line.value.columns[0]]
-
-
 def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool) -> Call:
     """The line's right side without censoring; with one trial, if the trials are counted from a
     response that the table lacks; and without a spread that has no bearing on the mean.
@@ -123,14 +121,14 @@ def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool)
     statement = lines.statement_of(bound, line)
     call = statement.right
     assert isinstance(call, Call)
-    while call.function == "Censored":
+    while distribution_of(call).censors:
         call = written_arguments(call)["dist"]
         assert isinstance(call, Call)
     written = written_arguments(call)
     counted = set(inputs(bound, [written["n"]])) if "n" in written else set()
     if counted & set(inputs(bound, [statement.target])) and not counted <= set(table):
         written["n"] = Number(written["n"].span, 1.0)
-    if only_mean and call.function in ("Normal", "StudentT"):
+    if only_mean and distribution_of(call).mean_is_location:
         written = {name: node for name, node in written.items() if name in ("nu", "mu")}
     return replace(call, arguments=(), keywords=tuple(written.items()))
 
@@ -140,8 +138,8 @@ def _new_rows(
 ) -> tuple[pd.Index, Iterator[Chunk]]:
     def chunks() -> Iterator[Chunk]:
         for rows in data.chunks(lines.rows_at_a_time(line, points)):
-            binder = data.binder(rows)
-            law, batch = bind_law(binder, call), (len(rows), *batch_of(line)[1:])
+            scope = NewRows(data, rows)
+            law, batch = bind_law(scope, call), (len(rows), *batch_of(line)[1:])
             described = law_shape(law)[0]
             if len(described) == len(batch) and described[0] not in (1, len(rows)):
                 raise call.span.error(
@@ -149,13 +147,12 @@ def _new_rows(
                     "index its parameters by a column, as in a[school]",
                     DataError,
                 )
-            yield Chunk(rows, Outcomes(law, batch), list(binder.newcomers.values()))
+            yield Chunk(rows, Outcomes(law, batch), scope.newcomers)
 
     return data.index, chunks()
 
 
 def _frame(line: Observed, index: pd.Index, summary: np.ndarray, drawn: np.ndarray) -> pd.DataFrame:
-    assert line.value is not None
     classes, width = lines.class_labels(line), int(np.prod(summary.shape[1:-1]))
     names = classes or line.value.columns
     if len(names) != width:

@@ -2,18 +2,20 @@
 
 import re
 from collections.abc import Sequence
-from typing import TYPE_CHECKING
 
 import numpy as np
 import pandas as pd
 
-from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.analysis.explain.roles import Roles
 from bayesfit.binding.binder import Binder
+from bayesfit.binding.coefficients import Coefficients
+from bayesfit.binding.default_priors import unmarked
 from bayesfit.binding.laws import written_arguments
 from bayesfit.density.marginal import make_objective
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.language.spec import parse
 from bayesfit.language.syntax import Call, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 from bayesfit.optimize.locate import locate
 from bayesfit.optimize.mode import Mode
@@ -22,14 +24,11 @@ from bayesfit.optimize.search import Searcher
 from bayesfit.results.problem import Problem
 from bayesfit.results.result import Result
 
-if TYPE_CHECKING:
-    pass
-
-
-_SCALE_ARGUMENTS = {"Normal": "sigma", "Laplace": "b"}
-_POINTS = 41
+_POINTS = 41  # along a path, enough for it to look smooth
 _DECADES = np.arange(-8, 9)  # around the written scale, in which the path's ends are sought
-_LEVEL = 0.01  # a gain in log-likelihood over a decade that counts as none
+_NO_GAIN = 0.01  # a gain in log-likelihood over a decade that counts as none
+_BARELY_MOVED = 0.02  # of the coefficients' whole journey, where a path begins
+_NETWORK_RANGE = np.array([0.01, 10])  # times the written scale; a search for its ends is too slow
 
 
 def prior_path(
@@ -43,7 +42,7 @@ def prior_path(
     if scales is not None:
         grid = _checked(scales)
     else:
-        ends = (refits.written / 100, refits.written * 10) if layered else refits.ends()
+        ends = refits.written * _NETWORK_RANGE if layered else refits.ends()
         grid = np.geomspace(ends[0], ends[1], _POINTS)
     # A network that has shrunk to nothing stays there, so its path is followed inward.
     found = {scale: refits.at(scale)[0] for scale in (grid[::-1] if layered else grid)}
@@ -67,13 +66,6 @@ def _term(row: str) -> str:
     return re.sub(r"\[[^\]]*\]", "", row)
 
 
-def _inner_law(prior: Statement) -> Call:
-    law = law_of(prior)
-    inner = law.children[0] if law.function == "Orthogonal" else law
-    assert isinstance(inner, Call)
-    return inner
-
-
 def _named_priors(roles: Roles, name: str) -> list[Statement]:
     def answers_to(prior: Statement) -> list[str]:
         if prior.row is None:
@@ -87,20 +79,20 @@ def _named_priors(roles: Roles, name: str) -> list[Statement]:
         hint = suggest(str(name), names, f"choose from {listing(names)}")
         raise SpecError(f"`{name}` has no prior of its own; {hint}")
     for prior in priors:
-        label, function = roles.label(prior), _inner_law(prior).function
+        label, law = roles.label(prior), distribution_of(unmarked(prior.right))
         if prior in roles.effects:
             raise SpecError(
                 f"`{label}` is a group effect, whose scale is learned; a path needs a fixed one"
             )
-        if function not in _SCALE_ARGUMENTS:
-            raise SpecError(f"a path needs a Normal or Laplace prior, but `{label}` has {function}")
+        if not law.norm:
+            raise SpecError(f"a path needs a Normal or Laplace prior, but `{label}` has {law.name}")
     return priors
 
 
 def _rows_of(roles: Roles, bound: Bound, prior: Statement) -> list[str]:
     if prior.row is None:
         return next(list(q.rows) for q in bound.quantities if q.name == prior.name)
-    names = bound.scope.learned.get((prior.name, "coefficients"), [()])[0]
+    names = next(t.names for t in bound.terms[prior.name] if isinstance(t, Coefficients))
     prefix = roles.linears[prior.name].prefix
     own = [row for row in names if prior.row in (row, _term(row))]
     return [f"{prior.name}[{row}]" if prefix else row for row in own]
@@ -112,11 +104,11 @@ class _Refits:
     def __init__(self, bound: Bound, name: str) -> None:
         roles = Roles(bound.spec, bound)
         priors = _named_priors(roles, name)
-        self.bound, self.laws = bound, [_inner_law(prior) for prior in priors]
+        self.bound, self.laws = bound, [unmarked(prior.right) for prior in priors]
         self.rows = list(dict.fromkeys(r for p in priors for r in _rows_of(roles, bound, p)))
         scales = set()
         for law in self.laws:
-            spread = written_arguments(law).get(_SCALE_ARGUMENTS[law.function])
+            spread = written_arguments(law).get(distribution_of(law).scale)
             scales.add(None if spread is None else roles.constant(spread))
         self.shared = scales.pop() if len(scales) == 1 else None
         self.written = self.shared or 1.0
@@ -125,20 +117,18 @@ class _Refits:
     def _rescaled(self, law: Call, scale: float) -> str:
         texts = {key: f"({node.span.text})" for key, node in written_arguments(law).items()}
         own = (
-            f"{texts['tau']}**-0.5"
-            if "tau" in texts
-            else texts.get(_SCALE_ARGUMENTS[law.function], 1)
+            f"{texts['tau']}**-0.5" if "tau" in texts else texts.get(distribution_of(law).scale, 1)
         )
         spread = repr(float(scale)) + ("" if self.shared else f" * {own}")
         return f"{law.function}({texts.get('mu', 0)}, {spread})"
 
     def at(self, scale: float) -> tuple[np.ndarray, float]:
         """The coefficients and the log-likelihood."""
-        text, scope = self.bound.spec.text, self.bound.scope
+        text = self.bound.spec.text
         for law in sorted(self.laws, key=lambda law: -law.span.start):
             text = text[: law.span.start] + self._rescaled(law, scale) + text[law.span.end :]
         with np.errstate(all="ignore"):
-            problem = Problem(Binder(parse(text), scope.rows, options=scope.options).bind())
+            problem = Problem(Binder(parse(text), self.bound.rows, self.bound.options).bind())
             start = Start(locate(problem.rows, {}, "start", inside=True).x)
             mode = Searcher(problem.density, start).search("map", self._last).best
             if mode.status != "found" or mode.runaway is not None:
@@ -159,11 +149,11 @@ class _Refits:
                 break
             seen.append(values)
             logliks.append(loglik)
-            if len(seen) > 2 and loglik - logliks[-2] < _LEVEL < loglik - logliks[0]:
+            if len(seen) > 2 and loglik - logliks[-2] < _NO_GAIN < loglik - logliks[0]:
                 break
         if not seen:
             raise NotComputedError("there is no MAP even under a narrow prior; see fit.findings")
         self._last = None
         distances = np.abs(np.array(seen) - seen[0]).max(axis=1)
-        first = max(int(np.argmax(distances > 0.02 * distances.max())) - 1, 0)
+        first = max(int(np.argmax(distances > _BARELY_MOVED * distances.max())) - 1, 0)
         return scales[first], scales[max(len(seen) - 1, first + 1)]

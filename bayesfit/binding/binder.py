@@ -9,23 +9,29 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.expressions import Scope
+from bayesfit.binding.correlations import Covariance
 from bayesfit.binding.latent import find_latent
 from bayesfit.binding.laws import bind_law, written_arguments
-from bayesfit.binding.linear import LinearBinder
+from bayesfit.binding.linear import bind_linear
+from bayesfit.binding.linear_context import LinearContext
 from bayesfit.binding.noncentred import non_centred
-from bayesfit.binding.observed import observe
+from bayesfit.binding.observed import observe, stand_in
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
-from bayesfit.binding.rows import DataRows, select_rows
 from bayesfit.binding.units import infer_units, response_of
 from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, SpecError, listing, suggest
+from bayesfit.language.distributions import BINARY, CATEGORY
 from bayesfit.language.spec import Spec, as_linear, parse
-from bayesfit.language.syntax import Call, Name, Node, Statement
+from bayesfit.language.syntax import Call, Name, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
 from bayesfit.model.laws import law_shape, support
 from bayesfit.model.options import Options
+from bayesfit.model.outcomes import with_arguments
+from bayesfit.model.rows import DataRows, select_rows
+from bayesfit.model.scope import Scope
+from bayesfit.model.terms import Invertible, Term
 from bayesfit.model.values import (
     Axis,
     Known,
@@ -35,9 +41,10 @@ from bayesfit.model.values import (
     apply,
     describe,
     per_level,
-    reported_at,
     with_axes,
 )
+
+_MOST_AXES = 4  # of a parameter; more are likelier a slip than a model
 
 
 def bind(spec: Spec, table: Table, options: Options) -> Bound:
@@ -47,60 +54,45 @@ def bind(spec: Spec, table: Table, options: Options) -> Bound:
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
     rows = select_rows(table, columns, factor_names(spec), options)
-    return Binder(spec, rows, options=options).bind()
+    return Binder(spec, rows, options).bind()
 
 
 def rebound(bound: Bound, **changes: Any) -> Bound:
-    return _rebound(bound.scope, **changes)
-
-
-def _rebound(binder: Scope, **changes: Any) -> Bound:
     """The same model and rows, with other options."""
-    assert isinstance(binder, Binder)
-    options = replace(binder.options, **changes)
-    return Binder(binder.spec, binder.rows, binder.defaults, options=options).bind()
+    return Binder(
+        bound.written, bound.rows, replace(bound.options, **changes), bound.defaults
+    ).bind()
 
 
 class Binder(Scope):
+    """It lives only until `bind` returns. `defaults` names the priors that a formula's family
+    wrote, and `absent` the columns that merely stand in for a response.
+    """
+
     def __init__(
         self,
         spec: Spec,
         rows: DataRows,
-        defaults: Collection[str] = (),
-        training: Scope | None = None,
         options: Options | None = None,
+        defaults: Collection[str] = (),
+        absent: Collection[str] = (),
     ) -> None:
-        super().__init__(rows, training, options)
-        self.spec, self.defaults = spec, defaults
+        super().__init__(rows, options, spec.declarations)
+        self.spec, self.defaults, self.absent = spec, tuple(defaults), frozenset(absent)
         self.parameters = Parameters({*spec.declarations, *rows.tables}, self.options.format_1)
         self.quantities: dict[str, list[Quantity]] = {}
         self.chosen: dict[str, list[str]] = {}
         self.centres: dict[str, Value] = {}
-        self.lines = [s for s in spec.statements if is_observed(spec, s, (training or self).rows)]
+        self.terms: dict[str, tuple[Term[Any], ...]] = {}
+        self.inverses: list[Invertible] = []
+        self.lines = [s for s in spec.statements if is_observed(spec, s, rows)]
         self.responses = {line.name for line in self.lines}
-
-    def declared(self) -> list[str]:
-        return list(self.spec.declarations)
-
-    def is_column(self, node: Node) -> bool:
-        return (
-            isinstance(node, Name)
-            and node.name in self.rows
-            and not is_defined(self.spec, node.name)
-        )
-
-    def resolve(self, node: Name) -> Value:
-        statement = self.spec.declarations.get(node.name)
-        if statement is None or (statement.random and node.name in self.responses):
-            return super().resolve(node)
-        if node.name not in self.values:
-            with reported_at(statement.span):
-                self.values[node.name] = self.declare(statement)
-        return self.values[node.name]
 
     def declare(self, statement: Statement) -> Value:
         if statement.random:
-            return self._parameter(statement)
+            self.quantities[statement.name] = [quantity := self._parameter(statement)]
+            self.inverses += [] if quantity.symmetric else [quantity]
+            return quantity.value
         if as_linear(statement):
             return self.linear(statement)
         value = self.evaluate(statement.right)
@@ -119,8 +111,8 @@ class Binder(Scope):
         assert linear is not None
         line = response_of(self.spec, name, self.responses)
         if line is None:
-            raise self._idle(statement)
-        binder = LinearBinder(
+            raise self._unused(statement)
+        context = LinearContext(
             self,
             self.parameters,
             statement,
@@ -129,13 +121,11 @@ class Binder(Scope):
             len(np.atleast_1d(self._response(line).array)),
             lambda: infer_units(self, self.spec, name, self.responses, self._response),
         )
-        value = binder.bind()
-        self.quantities[name], self.chosen[name] = binder.quantities, binder.chosen
-        self.centres[name] = binder.level
+        self.terms[name], value = bind_linear(context)
+        self.quantities[name], self.chosen[name] = context.quantities, context.chosen
+        self.centres[name] = context.at_means
+        self.inverses += self.terms[name]
         return value
-
-    def levels(self, statement: Statement, index: Name) -> tuple[str, ...]:
-        return self.factor(index).levels
 
     def extent(self, statement: Statement) -> tuple[Shape, Axes]:
         """The shape in a declaration's brackets, and the levels along its axes."""
@@ -143,7 +133,7 @@ class Binder(Scope):
         axes: list[Axis | None] = []
         for index in statement.indices:
             if isinstance(index, Name) and index.name in self.rows.kept and self.is_column(index):
-                labels = self.levels(statement, index)
+                labels = self.factor(index).levels
                 axes.append(Axis(index.name, labels))
                 shape.append(len(labels))
                 continue
@@ -155,7 +145,7 @@ class Binder(Scope):
                 )
             axes.append(None)
             shape.append(int(size))
-        if prod(shape) > limits.PARAMETERS or len(shape) > 4:
+        if prod(shape) > limits.PARAMETERS or len(shape) > _MOST_AXES:
             raise too_many_parameters(statement.span)
         return tuple(shape), tuple(axes) if any(axes) else ()
 
@@ -165,57 +155,56 @@ class Binder(Scope):
             return value
         return per_level(value, self.factor(index).values.astype(int), index.name)
 
-    def _law_by_level(self, law: Law, statement: Statement) -> Law:
-        arguments = {key: self._by_level(value, statement) for key, value in law.arguments.items()}
-        parts = tuple(self._law_by_level(part, statement) for part in law.parts)
-        return replace(law, arguments=arguments, parts=parts)
-
-    def _parameter(self, statement: Statement) -> Value:
+    def _parameter(self, statement: Statement) -> Quantity:
         name, call, parameters = statement.name, statement.right, self.parameters
         assert isinstance(call, Call)
-        shape, axes = self.extent(statement)
+        (shape, axes), distribution = self.extent(statement), distribution_of(call)
         if call.function == "Covariance":
-            value = parameters.covariance(self, name, shape, call)
-            self.quantities[name] = [Quantity(name, value, "parameter", symmetric=True)]
-            return value
-        if call.function == "Orthogonal":
+            return self._covariance(name, shape, call)
+        if distribution.orthogonal:
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
-            return self._choice(name, *parameters.listed(self, name, shape, axes, call))
-        law = self._law_by_level(bind_law(self, call, outermost="Ordered"), statement)
+            return _choice(name, *parameters.listed(self, name, shape, axes, call))
+        law = bind_law(self, call, may_declare=distribution.increasing)
+        law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
         each_level = len(axes) == 1 and axes[0] is not None and axes[0].name not in self.responses
         shape = _full_shape(statement, shape, each_level, law)
         axes = (*axes, None)[: len(shape)] if axes else ()
-        if law.name == "Ordered":
+        if distribution.increasing:
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
-            return self._choice(name, *parameters.discrete(name, shape, law, axes))
+            return _choice(name, *parameters.discrete(name, shape, law, axes))
         elif self._is_effect(shape, axes, law) or self._is_named_latent(statement, law):
-            value = parameters.effect(name, shape, law, axes)
-            self.quantities[name] = [Quantity(name, value, "effect")]
-            return value
+            return Quantity(name, parameters.effect(name, shape, law, axes), "effect")
         elif name in self.options.turns:
             value, circle = parameters.angle(name, shape, law, axes, self.options.turns[name])
-            self.quantities[name] = [Quantity(name, value, "parameter", circle=circle)]
-            return value
+            return Quantity(name, value, "parameter", circle=circle)
         else:
             value = parameters.add(name, shape, law, axes)
-        self.quantities[name] = [quantity := Quantity(name, value, "parameter")]
+        quantity = Quantity(name, value, "parameter")
         parameters.found[name] = replace(
             parameters.found[name], rows=quantity.rows, default=name in self.defaults
         )
-        return value
+        return quantity
 
-    def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Value:
+    def _covariance(self, name: str, shape: Shape, call: Call) -> Quantity:
+        if len(shape) != 2 or shape[0] != shape[1]:
+            raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
+        law = bind_law(self, call, may_declare=True)
+        self.inverses.append(matrix := Covariance.declare(self.parameters, name, shape[0], law))
+        return Quantity(name, matrix.value, "parameter", symmetric=True)
+
+    def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Quantity:
         """Their prior is about their distances from the predictor at the columns' means."""
         name, inner = statement.name, written_arguments(statement.right)["dist"]
         calls = (written_arguments(line.right) for line in self.lines)
         users = (call.get("eta") for call in calls if call.get("cutpoints") == statement.target)
         if isinstance(eta := next(users, None), Name):
             self.resolve(eta)
-        law = bind_law(self, inner, outermost="Ordered")
-        if not isinstance(eta, Name) or eta.name not in self.centres or law.name != "Ordered":
+        is_ordered = distribution_of(inner).increasing
+        law = bind_law(self, inner, may_declare=is_ordered)
+        if not isinstance(eta, Name) or eta.name not in self.centres or not is_ordered:
             raise statement.right.span.error(
                 "`Orthogonal` is for the rows of a linear(), or for the Ordered cutpoints of one",
                 "leave it out",
@@ -224,12 +213,7 @@ class Binder(Scope):
         value = apply("+", self.parameters.ordered(held, shape, law, ()), self.centres[eta.name])
         found = self.parameters.found
         found[held] = replace(found[held], default=name in self.defaults)
-        self.quantities[name] = [Quantity(name, value, "parameter")]
-        return value
-
-    def _choice(self, name: str, value: Value, candidates: np.ndarray) -> Value:
-        self.quantities[name] = [Quantity(name, value, "choice", candidates=tuple(candidates))]
-        return value
+        return Quantity(name, value, "parameter")
 
     @cached_property
     def _in_likelihood(self) -> set[str]:
@@ -251,8 +235,7 @@ class Binder(Scope):
         )
 
     def _is_named_latent(self, statement: Statement, law: Law) -> bool:
-        # A new group's copy of a statement has a new name, but the old text.
-        is_named = statement.target.span.text.strip("`") in (self.options.latent or ())
+        is_named = statement.name in (self.options.latent or ())
         if is_named and law.distribution.improper:
             raise law.span.error("a latent variable needs a proper prior", "such as Normal(0, 1)")
         return is_named
@@ -270,14 +253,12 @@ class Binder(Scope):
 
     def _response(self, line: Statement) -> Known:
         if line.indices:
-            raise self._captured(line)
-        assert isinstance(line.right, Call)
+            raise self._mistaken_for_data(line)
         if self.has_labels(line.target):
-            labels = self.factor(line.target).levels
-            by_category = line.right.function == "Categorical"
+            labels, law = self.factor(line.target).levels, distribution_of(line.right)
             in_order = self.rows.tables[line.name][line.name].ordered
-            binary = line.right.function == "Bernoulli" and len(labels) == 2
-            if by_category or binary or (in_order and line.right.function.startswith("Ordered")):
+            by_category = law.support is CATEGORY and (in_order or not law.ordinal)
+            if by_category or (law.support is BINARY and len(labels) == 2):
                 return self.codes(line.target, labels, "")
         value = self.finite(line.target)
         if not isinstance(value, Known):
@@ -287,7 +268,7 @@ class Binder(Scope):
             )
         return value
 
-    def _captured(self, line: Statement) -> BayesfitError:
+    def _mistaken_for_data(self, line: Statement) -> BayesfitError:
         if is_defined(self.spec, line.name):
             return line.span.error(f"the line for `{line.name}` has no unknown in it", "remove it")
         trouble = (
@@ -301,22 +282,23 @@ class Binder(Scope):
         )
 
     def _observed(self, line: Statement) -> Observed:
-        assert isinstance(line.right, Call)
+        if self.absent and not self.absent.isdisjoint((value := self._response(line)).columns):
+            return stand_in(line, value, bind_law(self, line.right))
         if not any(
             name in self.spec.declarations
             for name in reachable(self.spec, line, self.rows) - self.responses
         ):
-            raise self._captured(line)
+            raise self._mistaken_for_data(line)
         value, law = self._response(line), bind_law(self, line.right)
         if not law.unknowns:
-            raise self._captured(line)
+            raise self._mistaken_for_data(line)
         if value.labels and self.has_labels(line.target):
             declared, last = self.factor(line.target).declared, support(law)[1]
             if isinstance(last, Known) and last.size == 1 and last.array + 1 == len(declared):
                 value = self.codes(line.target, declared, "")  # the law has the empty classes too
         return observe(self, line, value, law)
 
-    def _idle(self, statement: Statement) -> BayesfitError:
+    def _unused(self, statement: Statement) -> BayesfitError:
         name, columns = statement.name, self.rows.source.names
         return statement.target.span.error(
             f"`{name}` is not in the data, so it is a parameter, but no observation depends on it",
@@ -331,16 +313,16 @@ class Binder(Scope):
         """Undefined names first: they are the cause when a parameter also looks unused."""
         statements = self.spec.statements
         mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
-        idle = [s for s in statements if s.random and s.name not in self._needed]
+        unused = [s for s in statements if s.random and s.name not in self._needed]
         defined = {*self.spec.declarations, *self.rows.tables, "None"}
         for statement in statements if self.lines else ():
             if not as_linear(statement) and statement.row is None:
                 for node in self.spec.mentions(statement):
                     if node.name not in defined:
                         self.resolve(node)
-        if idle:
-            ends = [s for s in idle if s.name not in mentioned] or idle
-            raise self._idle(max(ends, key=lambda s: len(self.spec.mentions(s))))
+        if unused:
+            ends = [s for s in unused if s.name not in mentioned] or unused
+            raise self._unused(max(ends, key=lambda s: len(self.spec.mentions(s))))
 
     def bind(self) -> Bound:
         self.spec.check_order(given=self.responses)
@@ -354,7 +336,8 @@ class Binder(Scope):
             found[name] = replace(found[name], role="effect")
         if self.options.latent is None:
             if latent := find_latent(found, observed, self.spec.declarations):
-                return _rebound(self, latent=latent)
+                options = replace(self.options, latent=latent)
+                return Binder(self.spec, self.rows, options, self.defaults, self.absent).bind()
             self.options = replace(self.options, latent=())
         self._check_latent()
         effects = {name for name, p in found.items() if p.role.endswith("effect")}
@@ -367,9 +350,20 @@ class Binder(Scope):
         if len(set(rows)) < len(rows):
             twice = next(row for i, row in enumerate(rows) if row in rows[:i])
             raise SpecError(f"two parameters would both be reported as `{twice}`; rename one")
-        jacobians = tuple(self.parameters.log_jacobians)
         return Bound(
-            self._completed(), tuple(found.values()), observed, tuple(quantities), jacobians, self
+            spec=self._completed(),
+            parameters=tuple(found.values()),
+            observed=observed,
+            quantities=tuple(quantities),
+            log_jacobians=tuple(self.parameters.log_jacobians),
+            written=self.spec,
+            rows=self.rows,
+            options=self.options,
+            defaults=self.defaults,
+            values={name: v for name, v in self.values.items() if name in self.declarations},
+            summaries=self.summaries,
+            terms=self.terms,
+            inverses=tuple(self.inverses),
         )
 
     def _completed(self) -> Spec:
@@ -380,6 +374,10 @@ class Binder(Scope):
                 end = text.index("\n", statement.span.end)
                 text = "\n".join([text[:end], *lines]) + text[end:]
         return parse(text) if any(self.chosen.values()) else self.spec
+
+
+def _choice(name: str, value: Value, candidates: np.ndarray) -> Quantity:
+    return Quantity(name, value, "choice", candidates=tuple(candidates))
 
 
 def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:

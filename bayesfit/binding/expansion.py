@@ -6,25 +6,27 @@ import numpy as np
 
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.default_priors import short
-from bayesfit.binding.expressions import Scope
 from bayesfit.binding.laws import check_values
-from bayesfit.binding.rows import check_column, select_rows
 from bayesfit.binding.units import moments
 from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
-from bayesfit.language.distributions import POSITIVE
+from bayesfit.language.distributions import DISTRIBUTIONS, POSITIVE
 from bayesfit.language.families import LINKS
 from bayesfit.language.formula import parse_formula
-from bayesfit.language.parser import tokenize
+from bayesfit.language.parser import parse_expression, tokenize
 from bayesfit.language.precision import with_precision
 from bayesfit.language.regression import LABEL, Regression, has_dot
 from bayesfit.language.spec import parse, row_prior_line
 from bayesfit.language.syntax import Call, Name, Node, Span, names_in, quote_name, quote_text, whole
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
+from bayesfit.model.rows import check_column, select_rows
+from bayesfit.model.scope import Scope
 
-_MOST_CLASSES = 100
+_MOST_CLASSES = 100  # more suggest a column of measurements
+_NOISE_SDS = 2.5  # the scale of the noise's prior, which must allow all of the response's spread
 _EXPANSION = "in the formula's expansion"
 
 
@@ -56,7 +58,7 @@ def bind_regression(regression: Regression, table: Table, options: Options) -> B
     if precision:
         spec = with_precision(spec, precision, _EXPANSION)
     rows = replace(scope.rows, listed_classes=expansion.listed_classes())
-    return Binder(spec, rows, expansion.defaults, options=options).bind()
+    return Binder(spec, rows, options, expansion.defaults).bind()
 
 
 class _Expansion:
@@ -162,7 +164,8 @@ class _Expansion:
         size = f"[{len(labels) - 1}]" if role == "cutpoints" else ""
         if name in self.priors:
             prior = self.priors.pop(name)
-            ordered = not size or prior.startswith(("Ordered", "Orthogonal"))
+            law = distribution_of(parse_expression(whole(prior)))
+            ordered = not size or law.increasing or law.orthogonal
             return f"{fields[role]}{size} ~ {prior if ordered else f'Ordered({prior})'}"
         self.defaults.append(name)
         prior = prior.format(noise=short(self._noise())) if "{noise}" in prior else prior
@@ -171,16 +174,16 @@ class _Expansion:
     def _noise(self) -> float:
         response = self.scope.data(self.regression.response)
         values = response.array
-        if self.regression.family.likelihood.startswith("LogNormal"):
+        if DISTRIBUTIONS[self.regression.family.likelihood.partition("(")[0]].logarithmic:
             values = np.log(np.where(values > 0, values, 1.0))
         repeats = self.scope.rows.weights_for(response.columns, values.size)
         if (name := self.regression.precision) is None:
-            return 2.5 * moments(values, repeats)[1]
+            return _NOISE_SDS * moments(values, repeats)[1]
         precisions = self.scope.data(column := Name(whole(name, "precision"), name))
         check_values(self.scope, precisions, POSITIVE, {}, column.span, "a precision")
         each = np.broadcast_to(precisions.array, values.shape)
         spread = moments(values, each if repeats is None else each * repeats)[1]
-        return 2.5 * spread * float(np.sqrt(np.average(each, weights=repeats)))
+        return _NOISE_SDS * spread * float(np.sqrt(np.average(each, weights=repeats)))
 
     def _single(self) -> str:
         name = self.fresh("eta")

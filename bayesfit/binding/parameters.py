@@ -7,10 +7,11 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import written_arguments
 from bayesfit.language.syntax import Node, Operation, Span
 from bayesfit.model.bound import Circle, Law, Parameter
 from bayesfit.model.laws import make_law, support
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import (
     Apply,
     Axis,
@@ -21,6 +22,7 @@ from bayesfit.model.values import (
     apply,
     column,
     element,
+    is_operation,
     known,
     reshape,
     take,
@@ -30,6 +32,7 @@ from bayesfit.model.values import (
 
 Axes = tuple[Axis | None, ...]
 _NEVER_NEGATIVE = ("exp", "sqrt", "abs", "relu", "invlogit", "softmax")
+_SUM_TOLERANCE = 1e-3  # for probabilities that were typed to a few places
 
 
 class Parameters:
@@ -38,7 +41,6 @@ class Parameters:
     def __init__(self, taken: set[str], signed_scales: bool = False) -> None:
         self.found: dict[str, Parameter] = {}
         self.log_jacobians: list[Value] = []
-        self._factors: dict[Value, Value] = {}
         self._taken, self._signed_scales = taken, signed_scales
 
     def fresh(self, name: str) -> str:
@@ -70,7 +72,7 @@ class Parameters:
         return self.add(name, shape, law, axes, role="choice", states=tuple(states))
 
     def listed(
-        self, scope: Any, name: str, shape: Shape, axes: Axes, call: Node
+        self, scope: Scope, name: str, shape: Shape, axes: Axes, call: Node
     ) -> tuple[Value, np.ndarray]:
         """A `Choice`, and its candidates."""
         listed = written_arguments(call)["candidates"]
@@ -84,7 +86,7 @@ class Parameters:
             candidates, shares = candidates[::2], candidates[1::2]
         if len(set(candidates)) < len(candidates):
             raise listed.span.error("a candidate is listed twice", "list each once")
-        if (shares < 0).any() or abs(shares.sum() - 1) > 1e-3:
+        if (shares < 0).any() or abs(shares.sum() - 1) > _SUM_TOLERANCE:
             raise listed.span.error(
                 f"the probabilities must be 0 or more and sum to 1, not {shares.sum():.6g}",
                 "write thirds and the like as 1/3",
@@ -130,44 +132,12 @@ class Parameters:
         lower, upper = support(law)
         assert isinstance(lower, Known)
         assert isinstance(upper, Known)
-        if law.name == "VonMises":
+        if law.distribution.circular:
             centre = apply("+", law.arguments.get("mu", 0.0), known(-turn))
             law = replace(law, arguments={**law.arguments, "mu": centre})
         value = with_axes(apply("+", self.add(name, shape, law, axes), known(turn)), axes)
         parts = (lower.array, upper.array - lower.array, turn)
         return value, Circle(*(np.broadcast_to(part, shape) for part in parts))
-
-    def correlation_factor(self, name: str, size: int, eta: Value, span: Span) -> Value:
-        """The Cholesky factor of a correlation matrix with the LKJ prior.
-
-        Under LKJ the partial correlations are independent Betas, so each edge of the set of
-        correlation matrices is the edge of one parameter.
-        """
-        if size > limits.COVARIANCE_DIMENSION:
-            raise span.error(f"a covariance has at most {limits.COVARIANCE_DIMENSION} dimensions")
-        if size == 1:
-            return known([[1.0]])
-        excess = (size - 2 - np.tril_indices(size, -1)[1]) / 2
-        shape = apply("+", eta, known(excess))
-        law = make_law("Beta", span, alpha=shape, beta=shape)
-        unit = self.add(self.fresh(f"{name}_partial"), excess.shape, law)
-        partial = apply("+", apply("*", 2.0, unit), -1.0)
-        log_rest = apply("+", np.log(4.0), apply("log", unit), apply("log1p", apply("neg", unit)))
-        if size > 2:
-            self.log_jacobians.append(apply("@", known(excess), log_rest))
-        return triangular_factor(partial, log_rest, size)
-
-    def covariance(self, scope: Any, name: str, shape: Shape, call: Node) -> Value:
-        if len(shape) != 2 or shape[0] != shape[1]:
-            raise call.span.error("a Covariance is a square matrix", f"write {name}[3, 3] ~ ...")
-        law = bind_law(scope, call, outermost="Covariance")
-        sds = self.add(self.fresh(f"{name}_sd"), shape[:1], as_scale(law.parts[0]))
-        eta = law.arguments.get("eta", known(1.0))
-        correlation = self.correlation_factor(name, shape[0], eta, call.span)
-        factor = apply("*", apply("columns", sds), correlation)
-        matrix = apply("@", factor, apply("transpose", factor))
-        self._factors[matrix] = factor
-        return matrix
 
     def standard_normal(self, name: str, length: int, axis: Axis | None, span: Span) -> Value:
         law = make_law("Normal", span, mu=0.0, sigma=1.0)
@@ -188,7 +158,7 @@ class Parameters:
         """A group effect, held as `location + scale * draw` wherever its law allows."""
         distribution, arguments = law.distribution, dict(law.arguments)
         first = axes[0] if axes else None
-        if law.name == "MvNormal" and len(shape) <= 2:
+        if "cov" in distribution.arguments and len(shape) <= 2:
             mean = arguments.get("mu", known(0.0))
             factor = self._factor(law)
             if factor.ndim == 2 and len(shape) == 1:
@@ -209,7 +179,7 @@ class Parameters:
         scale = self._never_negative(scale)
         if "tau" in arguments:
             scale = apply("**", self._never_negative(arguments.pop("tau")), -0.5)
-        if law.name not in ("Normal", "LogNormal"):
+        if not distribution.gaussian:
             arguments |= {distribution.location: known(0.0), distribution.scale: known(1.0)}
             standard = replace(law, arguments=arguments)
             draw = self.add(self.fresh(f"{name}_z"), shape, standard, axes, role="other effect")
@@ -268,7 +238,9 @@ class Parameters:
         if "cov" not in arguments and "tau" not in arguments:
             raise law.span.error("`MvNormal` needs `cov`", "write MvNormal(mu, cov)")
         matrix = arguments["cov"] if "cov" in arguments else apply("inverse", arguments["tau"])
-        return self._factors[matrix] if matrix in self._factors else apply("cholesky", matrix)
+        if isinstance(matrix, Apply) and is_operation(matrix.operands[-1], "transpose"):
+            return matrix.operands[0]  # a Covariance, which is built from its factor
+        return apply("cholesky", matrix)
 
 
 def _cells(axes: Axes, shape: Shape) -> Axis:
@@ -289,18 +261,6 @@ def _column(value: Value, position: int) -> Value:
     return take(value, known(position)) if value.ndim == 1 else column(value, position)
 
 
-def triangular_factor(partial: Value, log_rest: Value, size: int) -> Value:
-    """A correlation matrix's Cholesky factor from its partial correlations r and log(1 - r**2)."""
-    places = np.zeros((size, size))
-    places[np.tril_indices(size, -1)] = 1 + np.arange(partial.size)
-
-    def lower_triangle(entries: Value) -> Value:
-        return apply("take", apply("join", known([0.0]), entries), known(places))
-
-    remaining = apply("exp_cumsum_before", lower_triangle(apply("*", 0.5, log_rest)))
-    return apply("*", apply("+", lower_triangle(partial), known(np.eye(size))), remaining)
-
-
 def as_scale(law: Law) -> Law:
     """The prior of a standard deviation, cut off at 0."""
     lower, upper = support(law)
@@ -311,11 +271,11 @@ def as_scale(law: Law) -> Law:
         )
     if not isinstance(lower, Known) or (lower.array >= 0).all():
         return law
-    if law.name == "Flat":
+    if law.distribution.improper:
         return make_law("HalfFlat", law.span)
-    if law.name == "Ordered":
+    if law.distribution.increasing:
         return replace(law, parts=(as_scale(law.parts[0]),))
-    if "lower" in law.distribution.arguments and law.name != "Triangular":
+    if law.distribution.truncates or law.distribution.uniform:
         return replace(law, arguments={**law.arguments, "lower": apply("maximum", lower, 0.0)})
     return replace(make_law("Truncated", law.span, lower=0.0), parts=(law,))
 

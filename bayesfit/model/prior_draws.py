@@ -9,7 +9,7 @@ from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.laws import law_shape
 from bayesfit.model.outcomes import Outcomes
 
-_MOST_REJECTIONS = 2_000
+_MOST_REJECTIONS = 2_000  # rounds, enough where one draw in a hundred is in order
 
 
 def prior_draws(
@@ -32,7 +32,7 @@ def prior_draws(
 def _draw(
     parameter: Parameter, earlier: Draws, count: int, generator: np.random.Generator
 ) -> np.ndarray:
-    ordered = parameter.law.name == "Ordered"
+    ordered = parameter.law.distribution.increasing
     law = parameter.law.parts[0] if ordered else parameter.law
     described, event = law_shape(law)
     outcomes = Outcomes(law, parameter.shape[: len(parameter.shape) - len(event)])

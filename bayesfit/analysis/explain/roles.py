@@ -5,13 +5,14 @@ from functools import cached_property
 
 from bayesfit.analysis.explain.notation import Math, Strength, symbol, written
 from bayesfit.binding.binder import Binder
-from bayesfit.binding.rows import select_rows
 from bayesfit.data.table import as_table
 from bayesfit.errors import BayesfitError, SpecError
-from bayesfit.language.distributions import DECLARATIONS, DISTRIBUTIONS
 from bayesfit.language.spec import Spec, as_linear
 from bayesfit.language.syntax import Call, Index, Name, Node, Operation, Statement
+from bayesfit.language.vocabulary import distribution_of
 from bayesfit.model.bound import Bound
+from bayesfit.model.rows import select_rows
+from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value
 
 
@@ -28,14 +29,13 @@ class Roles:
         self.definitions = {name: s for name, s in spec.declarations.items() if not s.random}
         random = [statement for statement in spec.statements if statement.random]
         if bound is None:
-            used = {name for statement in random for name in self.reach(statement.right)}
+            used = {name for statement in random for name in self.names_used(statement.right)}
             unused = {s.name for s in random if not s.indices} - used
             observed = unused | self.definitions.keys()
-            self._scope = Binder(spec, select_rows(as_table(None), []))
+            self._scope: Scope = Binder(spec, select_rows(as_table(None), []))
         else:
             observed = {line.name for line in bound.observed}
-            assert isinstance(bound.scope, Binder)
-            self._scope = bound.scope
+            self._scope = bound.training_scope()
         self.observed = [s for s in random if s.row is None and s.name in observed]
         if not self.observed:
             raise SpecError("the model alone does not show which line is observed; give its data")
@@ -56,11 +56,11 @@ class Roles:
                     definition = self.definitions[node.name]
                     pending += [definition.right, *self.spec.row_priors(node.name).values()]
 
-    def reach(self, root: Node) -> set[str]:
+    def names_used(self, root: Node) -> set[str]:
         return {node.name for node in self.nodes(root) if isinstance(node, Name)}
 
     def unknowns(self, root: Node) -> set[str]:
-        return self.reach(root) & self._parameters
+        return self.names_used(root) & self._parameters
 
     def inlined(self, node: Node) -> Node:
         """What a named quantity stands for."""
@@ -122,7 +122,7 @@ class Roles:
     def where(self) -> list[tuple[Math, Math]]:
         """The named quantities that the `~` lines use, with their definitions."""
         used = {line.name for line in self.observed}
-        used = used.union(*(self.reach(s.right) for s in (*self.observed, *self.priors)))
+        used = used.union(*(self.names_used(s.right) for s in (*self.observed, *self.priors)))
         return [
             (symbol(name), written(_without_switches(s.right) if name in self.linears else s.right))
             for name, s in self.definitions.items()
@@ -139,7 +139,7 @@ class Roles:
 
     def _looks_like_effect(self, prior: Statement) -> bool:
         """The binder's rules, as far as they can be read from the text."""
-        if not prior.indices or law_of(prior).function in DECLARATIONS:
+        if not prior.indices or distribution_of(prior.right).declaration:
             return False
         parts = [node for line in self.observed for node in self.nodes(line.right)]
         if own := self.unknowns(prior.right):
@@ -151,11 +151,9 @@ class Roles:
             )
             return by_level or bool(own - {p.name for p in parts if isinstance(p, Name)})
         law = law_of(prior)
-        if law.function != "Normal" or {self.constant(a) for a in law.children} - {0, 1}:
+        if not distribution_of(law).normal or {self.constant(a) for a in law.children} - {0, 1}:
             return False
-        positive = {
-            s.name for s in self.priors if DISTRIBUTIONS[law_of(s).function].support.lower == 0
-        }
+        positive = {s.name for s in self.priors if distribution_of(s.right).support.lower == 0}
         products = [p for p in parts if isinstance(p, Operation) and p.symbol == "*"]
         return any(
             self.unknowns(draw) == {prior.name} and self.unknowns(scale) & positive
