@@ -1,7 +1,7 @@
 """A scalar graph with its first and second derivatives, each linked when first needed."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -38,13 +38,15 @@ class Derivatives:
         data: Sequence[Any],
         others: Sequence[Any] = (),
         also: Sequence[Any] = (),
+        opaque: bool = False,
     ) -> None:
+        self._link = partial(Program, opaque=opaque)
         self._scalar, self._variables, self._data = scalar, list(variables), list(data)
         self._leading, self._also = [*variables, *others], list(also)
 
     @cached_property
     def value(self) -> Program:
-        return Program([*self._leading, *self._data], [self._scalar])
+        return self._link([*self._leading, *self._data], [self._scalar])
 
     @cached_property
     def _gradient(self) -> list[Any]:
@@ -53,11 +55,11 @@ class Derivatives:
 
     @cached_property
     def first(self) -> Program:
-        return Program([*self._leading, *self._data], [self._scalar, *self._gradient])
+        return self._link([*self._leading, *self._data], [self._scalar, *self._gradient])
 
     @cached_property
     def only_first(self) -> Program:
-        return Program([*self._leading, *self._data], self._gradient)
+        return self._link([*self._leading, *self._data], self._gradient)
 
     @cached_property
     def second(self) -> Program:
@@ -65,7 +67,7 @@ class Derivatives:
             directions = [variable.type() for variable in self._variables]
             along = inner_product(self._gradient, directions)
             outputs = gradient_of(along, [*self._variables, *self._also])
-        return Program([*self._leading, *directions, *self._data], outputs)
+        return self._link([*self._leading, *directions, *self._data], outputs)
 
 
 def without_idle_nans(routine: Routine, *inputs: Any) -> list[Any]:

@@ -9,15 +9,30 @@ from typing import Any
 import numpy as np
 from pytensor.tensor.subtensor import unflatten_index_variables
 
+from bayesfit.backend.building import building
 from bayesfit.backend.elementwise import Kernel, array_form, reduction
 
 Examples = Sequence[Any]
 _BUILDERS: dict[str, Callable[[Any, Examples], Kernel | None]] = {}
 
 
-def kernel_for(node: Any, examples: Examples) -> Kernel:
-    """The function for a node whose inputs are shaped like `examples`."""
-    return array_kernel(node, examples) or _one_point_at_a_time(node, examples)
+def has_varying_shape(node: Any, is_known: Sequence[bool]) -> bool:
+    """Whether a parameter may decide the shape of the result, as in `y[x > cut]` or `y[:k]`."""
+    name, free = type(node.op).__name__, [not known for known in is_known]
+    if name in ("Nonzero", "Unique", "ARange", "AllocEmpty"):
+        return any(free)
+    if name in ("Alloc", "Reshape", "Repeat"):
+        return any(free[1:])
+    first = 2 if "Inc" in name else 1
+    if "Subtensor" not in name or not any(free[first:]):
+        return False
+    indices = [x if varies else None for x, varies in zip(node.inputs, free, strict=True)][first:]
+    return first == 2 or any(
+        any(end is not None for end in (part.start, part.stop, part.step))
+        if isinstance(part, slice)
+        else part is not None and part.dtype == "bool"
+        for part in unflatten_index_variables(indices, node.op.idx_list)
+    )
 
 
 def array_kernel(node: Any, examples: Examples) -> Kernel | None:
@@ -43,11 +58,22 @@ def _batch(arrays: Sequence[Any], examples: Examples) -> tuple[int, ...]:
     return ()
 
 
-def _one_point_at_a_time(node: Any, examples: Examples) -> Kernel:
-    def perform(*inputs: Any) -> Any:
+def one_point_at_a_time(node: Any, examples: Examples) -> Kernel:
+    """By the operation's own Python code. Where that fails on its numbers, the results are NaN."""
+
+    def own(*inputs: Any) -> list[np.ndarray]:
         storage: list[list[Any]] = [[None] for _ in node.outputs]
-        node.op.perform(node, [np.asarray(x) for x in inputs], storage)
+        with building():  # a user's operation may not be thread-safe
+            node.op.perform(node, [np.array(x) for x in inputs], storage)
         return [np.asarray(cell[0]) for cell in storage]
+
+    failed = [np.full_like(x, np.nan if x.dtype.kind == "f" else 0) for x in own(*examples)]
+
+    def perform(*inputs: Any) -> list[np.ndarray]:
+        try:
+            return own(*inputs)
+        except (ArithmeticError, ValueError):
+            return failed
 
     def kernel(*inputs: Any) -> Any:
         if batch := _batch(inputs, examples):
@@ -296,6 +322,12 @@ def _solve_triangular(op: Any, examples: Examples) -> Kernel | None:
         return (inverse @ right[..., None])[..., 0]
 
     return solve
+
+
+@_builds("IfElse")
+def _if_else(op: Any, examples: Examples) -> Kernel | None:
+    index = (..., *(None,) * examples[1].ndim)
+    return (lambda holds, a, b: np.where(holds[index], a, b)) if op.n_outs == 1 else None
 
 
 _BLOCKWISE = ("AllocDiag", "Dot", "Cholesky", "MatrixInverse", "SolveTriangular")

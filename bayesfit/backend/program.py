@@ -5,20 +5,31 @@ on the data alone, once, and drops the branches and factors that this makes idle
 """
 
 from collections.abc import Mapping, Sequence
-from functools import cached_property
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 from pytensor.compile.builders import OpFromGraph
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
+from pytensor.scan.op import Scan
 from pytensor.tensor import expand_dims
 from pytensor.tensor.elemwise import Elemwise
 
 from bayesfit.backend.elementwise import Kernel, array_form
-from bayesfit.backend.kernels import broadcaster, kernel_for
+from bayesfit.backend.interpreter import Opaque
+from bayesfit.backend.kernels import (
+    array_kernel,
+    broadcaster,
+    has_varying_shape,
+    one_point_at_a_time,
+)
+from bayesfit.backend.scan import Loop
 
 CELLS_IN_A_MICROSECOND = 100  # about how many rows a typical log density gets through
+PRODUCTS_IN_A_MICROSECOND = 5_000  # in a dense matrix product
+_OPERATIONS_IN_A_MICROSECOND = 1_000  # on single numbers
+_FOREIGN_MICROSECONDS = 30  # for each point, of an operation that has no NumPy form
 _PASS_THROUGH = {
     *("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"),
     *("CheckAndRaise", "Assert", "ZeroGrad", "DisconnectedGrad", "SpecifyAssumptions"),
@@ -45,9 +56,14 @@ def _unbatched(node: Any) -> tuple[list[Any], list[Any]] | None:
 
 
 class Program:
-    """Numbers each distinct variable of a graph. Inputs take the first slots."""
+    """Numbers each distinct variable of a graph. Inputs take the first slots. If `opaque`, the
+    whole graph runs on PyTensor's own back end.
+    """
 
-    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def __init__(self, inputs: Sequence[Any], outputs: Sequence[Any], opaque: bool = False) -> None:
+        self._graph = inputs, outputs
+        if opaque and outputs:
+            outputs = Opaque(inputs, outputs)(*inputs, return_list=True)
         self.input_count = self.slot_count = len(inputs)
         self.constants: dict[int, Any] = {}
         self.nodes: list[tuple[Any, tuple[int, ...], tuple[int, ...]]] = []
@@ -91,13 +107,17 @@ class Program:
 
     def specialize(self, examples: Sequence[Any], fixed: Sequence[Any] = ()) -> "Routine":
         """A function of the leading inputs, shaped like `examples`; the rest are `fixed`."""
-        return Routine(self, examples, fixed)
+        try:
+            return Routine(self, examples, fixed)
+        except NotImplementedError:
+            return Routine(Program(*self._graph, opaque=True), examples, fixed)
 
 
 class Routine:
     """Call it with arrays shaped like the examples; any of them may have a leading batch axis.
 
-    An output has the batch axis only if it depends on an input that has one.
+    An output has the batch axis only if it depends on an input that has one. A call makes
+    `calls` of NumPy's; each point takes about `cost` microseconds, in arrays of up to `widest`.
     """
 
     def __init__(
@@ -107,8 +127,12 @@ class Routine:
         fixed: Sequence[Any],
         absorbing: bool = False,
     ) -> None:
-        self._source = (program, [np.shape(x) for x in examples], fixed)
-        self._dtypes = [np.asarray(x).dtype for x in examples]
+        # Zeros are kept as one number each, since they may be as long as the data.
+        kept = [
+            x if np.any(x) else np.broadcast_to(np.zeros((), x.dtype), x.shape)
+            for x in map(np.asarray, examples)
+        ]
+        self._source = (program, kept, fixed)
         with np.errstate(all="ignore"):
             trace = _Trace(program, examples, fixed, absorbing)
         self._outputs = [trace.names[slot] for slot in program.outputs]
@@ -120,6 +144,10 @@ class Routine:
                 steps.append((kernel, inputs, output, spent))
                 needed.update(inputs)
         self.steps = steps[::-1]
+        work = [trace.work[output] for _, _, output, _ in steps]
+        self.calls, self.cost = (sum(each[i] for each in work) for i in (0, 1))
+        self.has_loops = any(isinstance(step[0], Loop) for step in steps)
+        self.widest = max((each[2] for each in work), default=1)
         self._cells = [
             trace.values[slot] if slot in needed and slot in trace.known else None
             for slot in range(len(examples), len(trace.values))
@@ -141,9 +169,16 @@ class Routine:
     @cached_property
     def absorbing(self) -> "Routine":
         """The same, but zero times infinity is zero, as the gradient of an idle branch needs."""
-        program, shapes, fixed = self._source
-        examples = [np.zeros(s, dtype) for s, dtype in zip(shapes, self._dtypes, strict=True)]
-        return Routine(program, examples, fixed, absorbing=True)
+        return Routine(*self._source, absorbing=True)
+
+
+def _algebra(node: Any, examples: Sequence[Any]) -> float:
+    """The microseconds of a matrix product or factorization."""
+    kind = type(getattr(node.op, "core_op", node.op))
+    if not (kind.__name__ == "Dot" or ".linalg" in kind.__module__):
+        return 0.0
+    products = examples[0].size * (examples[-1].shape[-1:] or (1,))[0]
+    return products / PRODUCTS_IN_A_MICROSECOND
 
 
 def _uniform(array: Any) -> Any:
@@ -166,6 +201,7 @@ class _Trace:
         self.values: list[Any] = [_widened(example) for example in examples]
         self.known: dict[int, Any] = {}  # each known slot's uniform value, or None
         self.steps: list[tuple[Kernel, tuple[int, ...], int]] = []
+        self.work: dict[int, tuple[int, float, int]] = {}  # of each step, as a routine sums it
         self.names = {slot: slot for slot in range(len(examples))}
         constants: Mapping[int, Any] = dict(enumerate(fixed, len(examples))) | program.constants
         for slot, array in constants.items():
@@ -191,6 +227,10 @@ class _Trace:
         if all(slot in self.known for slot in inputs):
             return self.constant(result)
         self.steps.append((kernel, tuple(inputs), len(self.values)))
+        size = (
+            max((part.size for part in result), default=1) if type(result) is list else result.size
+        )
+        self.work[len(self.values)] = 1, size / _OPERATIONS_IN_A_MICROSECOND, size
         self.values.append(result)
         return len(self.values) - 1
 
@@ -210,11 +250,34 @@ class _Trace:
             return self.constant(shape if name == "Shape" else shape[node.op.i])
         if name == "CheckParameterValue" and self.known.get(inputs[1]):
             return inputs[0]
-        if isinstance(node.op, Elemwise):
-            if kernel := array_form(node.op.scalar_op, self.absorbing):
-                return self.elementwise(node, kernel, inputs)
-            raise NotImplementedError(f"no array form of {node.op}")
-        return self.emit(kernel_for(node, examples), inputs)
+        if isinstance(node.op, Elemwise) and (
+            form := array_form(node.op.scalar_op, self.absorbing)
+        ):
+            return self.elementwise(node, form, inputs)
+        is_known = [slot in self.known for slot in inputs]
+        if has_varying_shape(node, is_known):
+            raise NotImplementedError(f"the shape of {node.op} depends on a parameter")
+        if isinstance(node.op, Scan):
+            loop = Loop(node.op, examples, is_known, partial(self.one_step, node.op))
+            calls, cost = loop.length * (loop.routine.calls + 2), loop.length * loop.routine.cost
+            return self.costing(self.emit(loop, inputs), calls, cost)
+        if (kernel := array_kernel(node, examples)) is None:
+            slot = self.emit(one_point_at_a_time(node, examples), inputs)
+            return self.costing(slot, 0, _FOREIGN_MICROSECONDS + _algebra(node, examples))
+        return self.costing(self.emit(kernel, inputs), 0, _algebra(node, examples))
+
+    def costing(self, slot: int, calls: int, cost: float) -> int:
+        if slot in self.work:
+            own = self.work[slot]
+            self.work[slot] = own[0] + calls, own[1] + cost, own[2]
+        return slot
+
+    def one_step(self, op: Any, first: list[Any], others: list[Any], varying: list[int]) -> Routine:
+        inner, rest = op.inner_inputs[: len(first)], op.inner_inputs[len(first) :]
+        order = [*varying, *(i for i in range(len(others)) if i not in varying)]
+        program = Program([*inner, *(rest[i] for i in order)], op.inner_outputs)
+        values, count = [*first, *(others[i] for i in order)], len(first) + len(varying)
+        return Routine(program, values[:count], values[count:], self.absorbing)
 
     def as_number(self, slot: int, dtype: str) -> int:
         if self.values[slot].dtype == dtype:

@@ -131,9 +131,9 @@ def test_value_and_derivatives_match_pymc_without_loops(call, monkeypatch):
             "Tri",
         )
         assert kernel or constant, f"{node.op} would run one point at a time"
-        return kernel or kernels.kernel_for(node, examples)
+        return kernel
 
-    monkeypatch.setattr(program, "kernel_for", array_kernel_only)
+    monkeypatch.setattr(program, "array_kernel", array_kernel_only)
     model, data = model_for(call), {"x": [0.5, 0.8, 1.0, 1.3, 0.6], "y": CALLS[call]}
     density = Problem(model.bind(data)).density
     objective = Objective(density, "posterior")
