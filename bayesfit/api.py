@@ -8,8 +8,9 @@ from os import PathLike
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import pymc as pm
 
-from bayesfit.arguments import as_mapping, check_level, check_whole, refuse_unknown
+from bayesfit.arguments import as_mapping, as_names, check_level, check_whole, refuse_unknown
 from bayesfit.binding.declaration import Declaration, declare
 from bayesfit.density.marginal import make_objective
 from bayesfit.errors import SpecError, listing, suggest
@@ -20,10 +21,10 @@ from bayesfit.optimize.locate import locate
 from bayesfit.pipeline import solve
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.sample import Settings
+from bayesfit.wrapping.wrapped import wrap
 
 if TYPE_CHECKING:
     import pandas as pd
-    import pymc as pm
 
     from bayesfit.analysis.explain import Explanation
 
@@ -53,7 +54,7 @@ class Model(Declaration):
     def __repr__(self) -> str:
         return f"Model({str(self)!r})"
 
-    def to_pymc(self, data: Any = None) -> "pm.Model":
+    def to_pymc(self, data: Any = None) -> pm.Model:
         return build_model(self.bind(data))
 
     def explain(self, data: Any = None) -> "Explanation":
@@ -109,17 +110,42 @@ class Model(Declaration):
     ) -> Fit:
         """docs/api.md describes the options."""
         refuse_unknown(unknown, Model.fit)
-        if sampler not in _SAMPLERS:
-            raise SpecError(f"sampler must be one of {listing(_SAMPLERS)}, not `{sampler}`")
-        seed = secrets.randbelow(2**31) if seed is None else check_whole("seed", seed, 0, 2**63)
-        draws = None if draws is None else check_whole("draws", draws, 20, 100_000)
-        settings = Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
         wanted, level = _methods(methods), check_level(level)
+        settings = _settings(sampler, ess, draws, seed, progress)
         problem = Problem(self.bind(self.table(data, encoding, sheet)), level)
-        problem, answers, findings = solve(
-            problem, wanted, dict(self.start) | as_mapping("start", start), settings
-        )
-        return Fit(Model(self.expanded(problem.bound)), problem, answers, findings, seed)
+        start = dict(self.start) | as_mapping("start", start)
+        problem, answers, findings = solve(problem, wanted, start, settings)
+        return Fit(Model(self.expanded(problem.bound)), problem, answers, findings, settings.seed)
+
+
+def _fit_pymc(
+    model: pm.Model,
+    *,
+    latent: str | Iterable[str] | None = None,
+    methods: str | Iterable[str] = METHODS,
+    start: Mapping[str, Any] | None = None,
+    seed: int | None = None,
+    level: float = 0.95,
+    sampler: str = "auto",
+    ess: int = 1000,
+    draws: int | None = None,
+    progress: bool | None = None,
+) -> Fit:
+    wanted, level = _methods(methods), check_level(level)
+    settings = _settings(sampler, ess, draws, seed, progress)
+    wrapped = wrap(model, as_names(latent))
+    start = dict(wrapped.start) | as_mapping("start", start)
+    return Fit(model, *solve(Problem(wrapped, level), wanted, start, settings), settings.seed)
+
+
+def _settings(
+    sampler: str, ess: int, draws: int | None, seed: int | None, progress: bool | None
+) -> Settings:
+    if sampler not in _SAMPLERS:
+        raise SpecError(f"sampler must be one of {listing(_SAMPLERS)}, not `{sampler}`")
+    seed = secrets.randbelow(2**31) if seed is None else check_whole("seed", seed, 0, 2**63)
+    draws = None if draws is None else check_whole("draws", draws, 20, 100_000)
+    return Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
 
 
 def _methods(methods: Any) -> tuple[str, ...]:
@@ -145,21 +171,31 @@ def split_options(options: Mapping[str, Any]) -> tuple[dict[str, Any], dict[str,
     return describing, {k: v for k, v in options.items() if k not in describing}
 
 
-def fit(spec: "str | PathLike[str] | Model", data: Any = None, **options: Any) -> Fit:
+def fit(spec: "str | PathLike[str] | Model | pm.Model", data: Any = None, **options: Any) -> Fit:
     """The MLE, the MAP and the posterior of a model.
 
-    `spec` is model text, a formula, a spec file's path or a `Model`. `data` is a pandas or polars
-    frame, a dict of arrays and numbers, or a file's path. The options are those of `Model`
+    `spec` is model text, a formula, a spec file's path, a `Model`, or a `pm.Model`, which holds its
+    own data. `data` is a pandas or polars frame,
+    a dict of arrays and numbers, or a file's path. The options are those of `Model`
     (`family`, `link`, `priors`, `weights`, `precision`, `latent`) and of `Model.fit` (`methods`,
     `start`, `seed`, `level`, `sampler`, `ess`, `draws`, `progress`, `encoding`, `sheet`).
     """
+    if isinstance(spec, pm.Model):
+        refuse_unknown(options, _fit_pymc, Model, Model.fit)
+        own = inspect.signature(_fit_pymc).parameters
+        if others := ["data"] * (data is not None) + [name for name in options if name not in own]:
+            raise SpecError(
+                f"a PyMC model holds its own data and distributions; leave out {listing(others)}"
+            )
+        return _fit_pymc(spec, **options)
     describing, fitting = split_options(options)
     return Model(spec, **describing).fit(data, **fitting)
 
 
-def load(path: str | PathLike[str]) -> Fit:
-    """The fit that `Fit.save` wrote to `path`."""
+def load(path: str | PathLike[str], model: pm.Model | None = None) -> Fit:
+    """The fit that `Fit.save` wrote to `path`. A PyMC `model` is not saved, but can be given."""
     from bayesfit.storage.loading import load_result
 
-    found = load_result(path)
-    return Fit(Model(found.model), found.problem, found.answers, found.findings, found.seed)
+    found = load_result(path, model)
+    fitted = Model(found.model) if isinstance(found.model, Declaration) else found.model
+    return Fit(fitted, found.problem, found.answers, found.findings, found.seed)

@@ -8,12 +8,14 @@ import pandas as pd
 
 from bayesfit.model.pymc_model import build_model
 from bayesfit.results.result import Result
+from bayesfit.wrapping.wrapped import Wrapped
 
 if TYPE_CHECKING:
     import pymc as pm
     from matplotlib.figure import Figure
     from xarray import DataTree
 
+    from bayesfit.views.history import History
     from bayesfit.views.prior_path import PriorPath
 
 
@@ -29,6 +31,13 @@ class Fit(Result):
         from bayesfit.views.notebook import fit_html
 
         return fit_html(self)
+
+    @property
+    def history(self) -> "History":
+        """Which methods were tried for each answer, and why each was used or passed over."""
+        from bayesfit.views.history import History
+
+        return History(self.attempts)
 
     def plot(self, kind: str = "compare", *subjects: Any, **options: Any) -> "Figure":
         """Draws one of the plots that docs/plots.md describes, and returns its figure."""
@@ -68,7 +77,7 @@ class Fit(Result):
         """
         from bayesfit.analysis.predict import predict
 
-        new = None if new is None else self.model.table(new, encoding, sheet)
+        new = None if new is None else self.declaration.table(new, encoding, sheet)
         return predict(self, new, method, interval, level, draws, response, seed, groups)
 
     def classify(
@@ -87,11 +96,13 @@ class Fit(Result):
         """
         from bayesfit.analysis.classify import classify
 
-        new = None if new is None else self.model.table(new, encoding, sheet)
+        new = None if new is None else self.declaration.table(new, encoding, sheet)
         return classify(self, new, column, method, shares)
 
     def to_pymc(self) -> "pm.Model":
         """The model that was fitted, for PyMC's own functions and `fit.posterior.idata`."""
+        if isinstance(model := self.problem.model, Wrapped):
+            return model.source
         return build_model(self.problem.as_declared)
 
     def to_arviz(self, draws: int | None = None) -> "DataTree":

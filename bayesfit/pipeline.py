@@ -8,17 +8,17 @@ from typing import Any, Literal
 import numpy as np
 
 from bayesfit.backend.threads import serial_scipy
-from bayesfit.binding.binder import rebound
+from bayesfit.density.marginal import conditional_at
 from bayesfit.density.prior import Target
 from bayesfit.errors import BayesfitError, DataError, listing
 from bayesfit.findings import METHOD_NAMES, Finding
-from bayesfit.model.pointwise import pointwise_loglik
+from bayesfit.model.bound import Bound
 from bayesfit.optimize.angles import find_turns
 from bayesfit.optimize.locate import locate
 from bayesfit.optimize.peaks import Start
 from bayesfit.optimize.search import Search, Searcher
 from bayesfit.results.conflict import prior_conflicts
-from bayesfit.results.dispersion import is_checked, overdispersion
+from bayesfit.results.dispersion import counts_of, overdispersion
 from bayesfit.results.estimate import Estimate, estimate, no_estimate
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
@@ -26,6 +26,7 @@ from bayesfit.results.problem import Problem
 from bayesfit.sampling.sample import Sample, Settings, sample
 
 Answers = dict[str, PointEstimate | Posterior]
+_TRIED_CHOICES = 200  # combinations, among which a row that none explains is sought
 _NUMERICAL_FAILURES = (ArithmeticError, np.linalg.LinAlgError, RuntimeError, MemoryError)
 
 
@@ -35,7 +36,7 @@ def solve(
 ) -> tuple[Problem, Answers, tuple[Finding, ...]]:
     """The answers, and the problem that they belong to, in which any angles have been turned."""
     if turns := find_turns(problem.density, _located(problem, start)):
-        problem = replace(problem, bound=rebound(problem.bound, turns=turns))
+        problem = problem.turned(turns)
     solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
@@ -56,7 +57,7 @@ def solve(
 
 
 def _located(problem: Problem, start: Mapping[str, Any]) -> Start:
-    quantities = problem.effect_rows.quantities if start else ()
+    quantities = problem.listed_effects.quantities
     effects = {name for quantity in quantities for name in (quantity.name, *quantity.rows)}
     given = {name: value for name, value in start.items() if name not in effects}
     return Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
@@ -116,7 +117,7 @@ class _Solver:
 
     def overdispersion(self) -> list[Finding]:
         """Judged at the MLE if there is one, or else at another answer's peak."""
-        lines = list(filter(is_checked, self.problem.bound.observed))
+        lines = counts_of(self.problem.model)
         if not lines or self.density.not_integrable:
             return []
 
@@ -125,17 +126,18 @@ class _Solver:
             peaks = [self.estimates[t].mode for t in targets] or [self.search("posterior").best]
             if (mode := next((m for m in peaks if m and m.status == "found"), None)) is None:
                 return []
-            peak = PointEstimate("mle", self.problem, replace(no_estimate(rows), mode=mode))
-            values = self.density.parameters(mode.x, mode.choice, peak.effects_at(mode.x))
-            return [f for line in lines for f in overdispersion(line, values, self.density.size)]
+            found = conditional_at(self.density, mode.x, mode.choice)
+            if self.density.effects and not found:
+                return []
+            values = self.density.parameters(mode.x, mode.choice, found.z if found else None)
+            return [f for line in lines for f in overdispersion(line(values), self.density.size)]
 
-        rows = self.problem.rows
         with np.errstate(all="ignore"):
             return self._guarded("mle", check, lambda _: [])
 
     def _no_marginal(self, method: str) -> Finding:
         not_integrable = set(self.density.not_integrable)
-        quantities = self.problem.effect_rows.quantities
+        quantities = self.problem.listed_effects.quantities
         names = [q.name for q in quantities if q.value.unknowns & not_integrable]
         laws = set(filter(None, self.density.not_integrable.values()))
         cause = (
@@ -153,6 +155,8 @@ class _Solver:
 
 
 def _about_the_data(problem: Problem) -> Iterator[Finding]:
+    if not isinstance(problem.source, Bound):
+        return
     rows = problem.bound.rows
     labels = (label for name in rows.tables for label in rows.source.labels_read(name))
     for doubt in rows.source.doubts(chain(labels, rows.untyped)):
@@ -183,14 +187,14 @@ def _about_the_data(problem: Problem) -> Iterator[Finding]:
 def _impossible(problem: Problem, start: Start) -> BayesfitError:
     """Names the first row that no value which was tried could explain."""
     density, place = problem.density, ""
-    choices = np.arange(len(density.prior.combinations))[:200]
-    parameters = density.parameters(np.tile(start.x, (len(choices), 1)), choices)
-    for line in problem.bound.observed:
-        assert line.value is not None
-        never = ~np.isfinite(pointwise_loglik(line, parameters, len(choices))).any(axis=0)
-        if never.any() and not place:
-            row = problem.bound.rows.place(line.value.columns, int(never.argmax()))
-            place = f" (first `{line.name}` in {row})"
+    choices = np.arange(len(density.prior.combinations))[:_TRIED_CHOICES]
+    each = density.pointwise(np.tile(start.x, (len(choices), 1)), choices)
+    for i, (likelihood, logs) in enumerate(zip(density.likelihoods, each, strict=True)):
+        if (never := ~np.isfinite(logs).any(axis=0)).any() and not place:
+            row = f"position {never.argmax()}"
+            if isinstance(bound := problem.source, Bound) and (value := bound.observed[i].value):
+                row = bound.rows.place(value.columns, int(never.argmax()))
+            place = f" (first `{likelihood.name}` in {row})"
     return DataError(
         f"the data is impossible under the model at every value that was tried{place}. Check that "
         "each argument stays in its range, such as a probability from 0 to 1, or give `start` "

@@ -1,7 +1,6 @@
 """`fit.to_arviz`: the groups that ArviZ reads besides the draws."""
 
-from dataclasses import replace
-from typing import Any
+from contextlib import suppress
 
 import numpy as np
 from xarray import DataTree
@@ -10,84 +9,109 @@ from bayesfit import limits
 from bayesfit.analysis.lines import in_chunks
 from bayesfit.analysis.predictive import repeats
 from bayesfit.arguments import check_whole
-from bayesfit.errors import NotComputedError
-from bayesfit.model.bound import Observed, Parameter
+from bayesfit.density.log_density import Values
+from bayesfit.errors import NotComputedError, SpecError
 from bayesfit.model.cutting import written_out
-from bayesfit.model.evaluate import Draws
+from bayesfit.model.evaluate import Evaluator
 from bayesfit.model.pointwise import log_densities
 from bayesfit.model.prior_draws import prior_draws
-from bayesfit.model.pymc_model import dimensions
+from bayesfit.model.pymc_model import dimensions, variable_name
 from bayesfit.model.values import unknown
 from bayesfit.results.inference_data import (
     Variables,
     as_dataset,
     by_row,
-    free_variables,
-    inference_data,
-    named_parameters,
-    outcomes,
+    counts,
+    declared_variables,
 )
 from bayesfit.results.posterior import Posterior
-from bayesfit.sampling.chains import Chains
+from bayesfit.results.problem import Problem
+from bayesfit.wrapping.forward import at_draws, forward_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
 _PRIOR_DRAWS = 500  # as PyMC takes
 
 
-def _log_prior(parameter: Parameter, draws: Draws, count: int) -> tuple[Any, np.ndarray]:
-    each = log_densities(parameter.law, unknown(parameter.name, parameter.shape), draws, count)
-    return dict(list(dimensions(parameter.name, parameter).items())[: each.ndim - 1]), each
-
-
-def _log_likelihood(line: Observed, draws: Draws, count: int) -> tuple[Any, np.ndarray]:
-    parts = (part for _, part in in_chunks(line, count))
-    each = [log_densities(part.law, part.value, draws, count) for part in parts if part.value]
-    return by_row(line, np.concatenate(each, axis=1), 1)
-
-
-def _thinned(chains: Chains, draws: int) -> Chains:
-    kept = np.unique(np.arange(draws) * chains.length // draws)
-    shape = chains.choice.shape
-    stats = {k: v[:, kept] for k, v in chains.stats.items() if v.shape == shape}
-    parts = {name: getattr(chains, name)[:, kept] for name in ("x", "z", "choice")}
-    return replace(chains, stats=stats, **parts)
-
-
-def with_all_groups(posterior: "Posterior", draws: int | None, seed: int) -> DataTree:
-    problem, chains = posterior.problem, posterior.chains
-    if draws is not None:
-        chains = _thinned(chains, check_whole("draws", draws, 1, 100_000))
-    bound, shape, count = problem.as_declared, chains.choice.shape, chains.choice.size
+def _of_a_spec(
+    problem: Problem, free: Values, count: int, generator: np.random.Generator
+) -> dict[str, Variables]:
+    bound = problem.as_declared
     lines = [written_out(line) for line in bound.observed]
-    cells = sum(line.count * line.data[0].size for line in lines)
-    if (
-        is_weighted := any(e.weights is not None for e in lines)
-    ) or count * cells > limits.ARRAY_CELLS:
-        remedy = "" if is_weighted else "keep fewer of each chain with draws=, or "
+    if any(line.weights is not None for line in lines):
         raise NotComputedError(
-            f"to_arviz: {count:,} draws of {cells:,.0f} values are too many to write out; "
-            f"{remedy}use bf.compare and fit.plot"
+            "to_arviz: the weighted rows are too many to write out; use bf.compare and fit.plot"
         )
-    tree, generator = (
-        inference_data(problem, chains, posterior.sampler),
-        np.random.default_rng(seed),
-    )
 
-    def predictive(draws: Draws, count: int) -> Variables:
-        return {
-            each.name: outcomes(each, repeats(each, draws, count, generator), 1) for each in lines
-        }
+    def predictive(draws: Values, count: int) -> Variables:
+        drawn = {line.name: repeats(line, draws, count, generator) for line in lines}
+        return by_row(problem, drawn, 1, counts(problem))
 
+    log_likelihood, log_prior = {}, Variables()
+    for line in lines:
+        parts = (part for _, part in in_chunks(line, count))
+        each = [log_densities(part.law, part.value, free, count) for part in parts if part.value]
+        log_likelihood[line.name] = np.concatenate(each, axis=1)
+    for p in bound.parameters:
+        logs = log_densities(p.law, unknown(p.name, p.shape), free, count)
+        log_prior[variable_name(p.name)] = (
+            dict(list(dimensions(p.name, p).items())[: logs.ndim - 1]),
+            logs,
+        )
+    groups = {
+        "log_likelihood": by_row(problem, log_likelihood, 1),
+        "log_prior": log_prior,
+        "posterior_predictive": predictive(free, count),
+    }
+    if not any(part.distribution.improper for p in bound.parameters for part in p.law.walk()):
+        count = min(count, _PRIOR_DRAWS)
+        drawn = prior_draws(bound.parameters, count, generator)
+        arrays = Evaluator([quantity.value for quantity in bound.quantities])(drawn, count)
+        values = dict(zip((quantity.name for quantity in bound.quantities), arrays, strict=True))
+        groups["prior"] = declared_variables(problem, values, drawn)
+        groups["prior_predictive"] = predictive(drawn, count)
+    return groups
+
+
+def _of_a_pymc_model(
+    problem: Problem, model: Wrapped, free: Values, count: int, generator: np.random.Generator
+) -> dict[str, Variables]:
+    """A group that PyMC cannot draw, as from a flat prior, is left out."""
+    declared, groups = model.declared, {}
+    own = [each.term for each in model.variables]
+    for group, terms in (("log_likelihood", declared.observed), ("log_prior", own)):
+        logs = at_draws(declared, [term.log_density for term in terms], free) if terms else []
+        groups[group] = by_row(problem, {t.name: v for t, v in zip(terms, logs, strict=True)}, 1)
+    observed = [term.name for term in declared.observed]
+    with suppress(SpecError):
+        drawn = forward_draws(declared, observed, free, count, generator)
+        groups["posterior_predictive"] = by_row(problem, drawn, 1)
+    with suppress(SpecError):
+        names = [*(quantity.name for quantity in model.quantities), *observed]
+        drawn = forward_draws(declared, names, {}, min(count, _PRIOR_DRAWS), generator)
+        groups["prior"] = declared_variables(problem, drawn)
+        groups["prior_predictive"] = by_row(problem, {name: drawn[name] for name in observed}, 1)
+    return {name: group for name, group in groups.items() if group}
+
+
+def with_all_groups(posterior: Posterior, draws: int | None, seed: int) -> DataTree:
+    problem, (chains, length), model = posterior.problem, posterior.shape, posterior.problem.model
+    draws = length if draws is None else check_whole("draws", draws, 1, 100_000)
+    thinned = np.unique(np.arange(draws) * length // draws)
+    kept = (np.arange(chains)[:, None] * length + thinned).ravel()
+    if len(kept) * (cells := problem.density.observations) > limits.ARRAY_CELLS:
+        raise NotComputedError(
+            f"to_arviz: {len(kept):,} draws of {cells:,.0f} values are too many to write out; "
+            "keep fewer of each chain with draws=, or use bf.compare and fit.plot"
+        )
+    tree, generator = posterior.tree(thinned, with_free=True), np.random.default_rng(seed)
+    free = {name: values[kept] for name, values in posterior.free_variables().items()}
     with np.errstate(all="ignore"):
-        free = free_variables(problem, chains)
-        groups = {
-            "log_likelihood": {line.name: _log_likelihood(line, free, count) for line in lines},
-            "log_prior": {p.name: _log_prior(p, free, count) for p in bound.parameters},
-            "posterior_predictive": predictive(free, count),
-        }
-        tree.update({name: DataTree(as_dataset(group, shape)) for name, group in groups.items()})
-        if not any(part.distribution.improper for p in bound.parameters for part in p.law.walk()):
-            count = min(count, _PRIOR_DRAWS)
-            drawn = prior_draws(bound.parameters, count, generator)
-            tree["prior"] = as_dataset(named_parameters(bound, drawn, count), (1, count))
-            tree["prior_predictive"] = as_dataset(predictive(drawn, count), (1, count))
+        if isinstance(model, Wrapped):
+            groups = _of_a_pymc_model(problem, model, free, len(kept), generator)
+        else:
+            groups = _of_a_spec(problem, free, len(kept), generator)
+    for name, group in groups.items():
+        is_prior = name.startswith("prior")
+        shape = (1, min(len(kept), _PRIOR_DRAWS)) if is_prior else (chains, len(thinned))
+        tree[name] = as_dataset(group, shape)
     return tree

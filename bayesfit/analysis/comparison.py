@@ -13,6 +13,8 @@ from bayesfit.data.column import spell
 from bayesfit.errors import DataError, NotComputedError, SpecError
 from bayesfit.findings import ALARMS
 from bayesfit.model.bound import Observed
+from bayesfit.results.inference_data import observed_data
+from bayesfit.results.overview import has_draws
 from bayesfit.results.result import Result
 
 _BY_MLE = ["parameters", "loglik", "aic", "bic"]
@@ -38,7 +40,9 @@ def compare(fits: Mapping[str, Result], *, test: bool = False) -> pd.DataFrame:
     for name, fit in fits.items():
         if "mle" in fit.answers and np.isfinite((mle := fit.mle).loglik):
             table.loc[name, _BY_MLE] = [mle.parameter_count, mle.loglik, mle.aic, mle.bic]
-        if "posterior" in fit.answers and fit.posterior.sample.chains is not None:
+        if has_draws(fit) and not all(e.independent_rows for e in fit.problem.outline.likelihoods):
+            notes[name].append("its rows are not independent, so none can be left out for LOO")
+        elif has_draws(fit):
             scores[name] = leave_one_out(fit.posterior, ordered[name])
             notes[name] += scores[name].warnings
     if not scores and table["loglik"].isna().all():
@@ -100,9 +104,32 @@ def _difference(fit: Result, line: Observed, other_fit: Result, other: Observed)
     return ""
 
 
+def _other_data(*fits: Result) -> str:
+    """As `_difference`, where a PyMC model tells no more than its observed values."""
+    seen = []
+    for problem in (fit.problem for fit in fits):
+        likelihoods, data = problem.density.likelihoods, observed_data(problem)
+        if not all(each.distribution for each in likelihoods):
+            return "a Potential does not show its data; compare fit.mle.loglik or fit.mle.aic"
+        if any(each.count != each.rows for each in likelihoods):
+            return "only one has weights; repeat the rows in both"
+        values = np.concatenate(list(data.values()), axis=None)
+        seen.append(
+            (values, np.repeat([e.discrete for e in likelihoods], [v.size for v in data.values()]))
+        )
+    if not np.array_equal(seen[0][0], seen[1][0]):
+        return "they observe different values; observe the same rows, in the same order, in both"
+    is_alike = np.array_equal(seen[0][1], seen[1][1])
+    return "" if is_alike else "one likelihood is discrete and the other continuous"
+
+
 def _matching_lines(first: str, reference: Result, name: str, fit: Result) -> list[Observed]:
     """The fit's lines in the order of the reference's; refuses a fit to other data."""
     refusal = f"`{first}` and `{name}` cannot be compared"
+    if any(each.problem.outline.is_pymc for each in (reference, fit)):
+        if reason := _other_data(reference, fit):
+            raise DataError(f"{refusal}: {reason}")
+        return [] if fit.problem.outline.is_pymc else list(fit.problem.bound.observed)
     remaining, found = list(fit.problem.bound.observed), []
     if len(remaining) != len(reference.problem.bound.observed):
         raise DataError(f"{refusal}: they observe different variables; observe the same in both")
@@ -131,6 +158,6 @@ def _test_likelihood_ratios(
             )
         statistic = 2 * max(gain, 0.0)
         table.loc[large, _BY_TEST] = [statistic, freedom, special.chdtrc(freedom, statistic)]
-        effects = [len(fits[name].problem.bound.effect_names) for name in (small, large)]
+        effects = [len(fits[name].problem.density.effects) for name in (small, large)]
         if effects[1] > effects[0]:
             notes[large].append("the test is of a variance of 0, so its p-value is too large")

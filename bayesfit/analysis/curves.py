@@ -9,12 +9,14 @@ from scipy.interpolate import PchipInterpolator
 
 from bayesfit.analysis.predictive import prior_rows
 from bayesfit.errors import BayesfitError
-from bayesfit.language.distributions import DECLARATIONS
-from bayesfit.model.evaluate import Evaluator
+from bayesfit.model.pointwise import log_densities
 from bayesfit.model.values import unknown
 from bayesfit.results.overview import has_draws, is_doubtful
+from bayesfit.results.problem import Absent
 from bayesfit.results.result import Result
 from bayesfit.sampling.judging import arviz
+from bayesfit.wrapping.forward import at_draws, forward_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
 _PROFILED = 24
 _POINTS = 300
@@ -30,7 +32,7 @@ def signed_roots(fit: Result, row: str, method: str = "mle") -> pd.Series | None
         return None
     point = fit.mle if method == "mle" else fit.map
     estimate = point.table["estimate"][row]
-    if np.isnan(estimate) or point.mode.basis is None:
+    if np.isnan(estimate) or isinstance(fit.problem.source, Absent) or point.mode.basis is None:
         return None
     heights = point.profile_curve(row, _PROFILED).groupby(level=0).max()
     if len(heights) < 3:
@@ -74,9 +76,18 @@ class Curves:
     @cached_property
     def prior_draws(self) -> pd.DataFrame:
         try:
-            return prior_rows(self.fit, _PRIOR_DRAWS)
+            if not isinstance(model := self.fit.problem.model, Wrapped):
+                return prior_rows(self.fit, _PRIOR_DRAWS)
+            quantities, generator = (
+                self.fit.problem.listed.quantities,
+                np.random.default_rng(self.fit.seed),
+            )
+            names = [quantity.name for quantity in quantities]
+            drawn = forward_draws(model.declared, names, {}, _PRIOR_DRAWS, generator)
+            values = np.hstack([drawn[name].reshape(_PRIOR_DRAWS, -1) for name in names])
+            return pd.DataFrame(values, columns=list(self.fit.problem.listed.names), dtype=float)
         except BayesfitError:
-            return pd.DataFrame(np.nan, index=[0], columns=list(self.fit.problem.rows.names))
+            return pd.DataFrame(np.nan, index=[0], columns=list(self.fit.problem.listed.names))
 
     def prior(self, row: str, grid: np.ndarray) -> pd.Series | None:
         """Over `grid`, and relative to its highest point there."""
@@ -90,17 +101,21 @@ class Curves:
 
     def _declared_prior(self, row: str, grid: np.ndarray) -> np.ndarray | None:
         """The exact density, where the row has a distribution of its own with fixed arguments."""
-        parameter = next((p for p in self.fit.problem.bound.parameters if row in p.rows), None)
-        if parameter is None:
+        problem = self.fit.problem
+        parameters = [] if isinstance(problem.source, Absent) else problem.density.prior.continuous
+        parameter = next((p for p in parameters if row in p.rows), None)
+        if parameter is None or parameter.parents or parameter.is_coupled:
             return None
-        law, value = parameter.law, unknown(parameter.name, parameter.shape)
-        if law.unknowns or law.name in DECLARATIONS or law.core.distribution.event_axes:
+        name, model = parameter.name, problem.model
+        points = {name: np.multiply.outer(grid, np.ones(parameter.shape))}
+        if isinstance(model, Wrapped):
+            term = next(term for term in model.declared.free if term.name == name)
+            (logs,) = at_draws(model.declared, [term.log_density], points)
+        else:
+            law = next(p.law for p in model.parameters if p.name == name)
+            logs = log_densities(law, unknown(name, parameter.shape), points, len(grid))
+        if logs.shape[1:] != parameter.shape:  # its elements have one density together
             return None
-        density = Evaluator(
-            [value], [law], "prior curve", lambda g: [g.log_density(law, g.tensor(value))]
-        )
-        points = np.multiply.outer(grid, np.ones(parameter.shape))
-        (logs,) = density({parameter.name: points}, len(grid))
         logs = logs.reshape(len(grid), -1)[:, parameter.rows.index(row)]
         finite = logs[np.isfinite(logs)]
         return np.exp(logs - (finite.max() if finite.size else 0))

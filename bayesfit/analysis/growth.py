@@ -46,10 +46,10 @@ def growth(fit: Result, names: Sequence[str]) -> pd.DataFrame:
     for count in np.unique(np.geomspace(least, len(order), _STEPS).round().astype(int))[:-1]:
         subset = rows.source.take(np.sort(order[:count]), length)
         try:
-            problem = Problem(fit.model.bind(subset), fit.level)
+            problem = Problem(fit.declaration.bind(subset), fit.level)
             # With a level missing, the coefficients may be contrasts with another one.
             if _row_names(problem.bound, names) == wanted:
-                solved = solve(problem, fit.methods, dict(fit.model.start), settings)
+                solved = solve(problem, fit.methods, dict(fit.declaration.start), settings)
                 fits[count] = Result(fit.model, *solved, fit.seed)
         except BayesfitError:
             continue

@@ -1,18 +1,22 @@
 """Leave-one-out cross-validation by importance sampling, with ArviZ's Pareto smoothing."""
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
 
+from bayesfit import limits
 from bayesfit.analysis import lines
 from bayesfit.model.bound import Observed
 from bayesfit.model.pointwise import pointwise_loglik
 from bayesfit.results.posterior import Posterior
 from bayesfit.sampling.judging import arviz
+from bayesfit.wrapping.forward import at_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
-_MOST_DRAWS = 4000
+_FEWEST_DRAWS, _MOST_DRAWS = 100, 4000
 _ALL_SMOOTHED = 2000  # rows
 _EVEN = 0.5  # log weights within this range have no tail to smooth
 
@@ -40,18 +44,34 @@ class Scores:
         return []
 
 
-def leave_one_out(posterior: Posterior, observed: list[Observed]) -> Scores:
-    total, ess = posterior.chains.choice.size, posterior.sample.ess
-    count = min(total, _MOST_DRAWS)
+def _by_row(posterior: Posterior, observed: list[Observed], count: int) -> Iterator[np.ndarray]:
+    """The log-likelihood by draw and row, for some of the rows at a time."""
+    if isinstance(model := posterior.problem.model, Wrapped):
+        kept = (np.arange(count) * posterior.size) // count
+        free = {name: values[kept] for name, values in posterior.free_variables().items()}
+        terms = [term.log_density for term in model.declared.observed]
+        terms = [t.sum(axis=tuple(range(1, t.ndim))) if t.ndim else t[None] for t in terms]
+        yield from at_draws(model.declared, terms, free)
+        return
     parameters = posterior.parameters(count)
+    for line in observed:
+        for _, part in lines.in_chunks(line, count):
+            yield pointwise_loglik(part, parameters, count)
+
+
+def leave_one_out(posterior: Posterior, observed: list[Observed]) -> Scores:
+    """`observed` are a spec's lines, in the order wanted."""
+    ess, count = posterior.sample.ess, min(posterior.size, _MOST_DRAWS)
+    repeats = np.concatenate(
+        [line.repeats for line in observed] or [np.ones(int(posterior.problem.count))]
+    )
+    if not observed:  # all the rows are then computed at once
+        count = min(count, max(limits.ARRAY_CELLS // 4 // len(repeats), _FEWEST_DRAWS))
     efficiency = 1.0 if ess is None or np.isnan(ess).all() else min(np.nanmean(ess) / count, 1.0)
-    repeats = np.concatenate([line.repeats for line in observed])
     even = _EVEN if len(repeats) > _ALL_SMOOTHED else 0.0
     with np.errstate(all="ignore"):
         parts = [
-            _score_rows(pointwise_loglik(part, parameters, count), efficiency, even)
-            for line in observed
-            for _, part in lines.in_chunks(line, count)
+            _score_rows(part, efficiency, even) for part in _by_row(posterior, observed, count)
         ]
     elpd, pareto_k, penalty = np.hstack(parts)
     return Scores(elpd, pareto_k, penalty, repeats, count)

@@ -2,6 +2,7 @@
 
 import numpy as np
 import pandas as pd
+import pytensor.tensor as pt
 
 from bayesfit.errors import NotComputedError
 from bayesfit.model.pointwise import log_densities
@@ -10,6 +11,8 @@ from bayesfit.results.overview import has_draws, shifts
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.result import Result
 from bayesfit.sampling.judging import arviz
+from bayesfit.wrapping.forward import at_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
 _POWERS = (0.99, 1.01)
 _SENSITIVE = 0.05  # ArviZ's threshold
@@ -30,8 +33,10 @@ def sensitivity(fit: Result) -> pd.DataFrame:
     table["prior"] = table["likelihood"] = np.nan
     if has_draws(fit):
         with np.errstate(all="ignore"):
-            table["prior"] = _power_scaled(fit.posterior, _log_prior(fit.posterior))
-            table["likelihood"] = _power_scaled(fit.posterior, _log_likelihood(fit.posterior))
+            for column, logs in zip(
+                ("prior", "likelihood"), _log_densities(fit.posterior), strict=True
+            ):
+                table[column] = _power_scaled(fit.posterior, logs)
     only_map = has_shift & ~np.isfinite(both["mle"]) & np.isfinite(both["map"])
     unmeasured = moved.abs() > 1e-9 * both["mle"].abs()
     table["verdict"] = [
@@ -53,35 +58,41 @@ def _verdict(shift: float, prior: float, likelihood: float, only_map: bool, move
     return "unknown" if np.isnan(shift) and np.isnan(prior) else "the prior hardly matters"
 
 
-def _log_prior(posterior: Posterior) -> np.ndarray:
-    """Without the group effects' density, which belongs to the model and is no belief to vary."""
-    bound, count = posterior.problem.bound, posterior.chains.choice.size
-    draws = posterior.parameters()
+def _log_densities(posterior: Posterior) -> list[np.ndarray]:
+    """The log prior and the log-likelihood of each draw. The group effects' density is in neither:
+    it belongs to the model, and is no belief to vary.
+    """
+    model, density = posterior.problem.model, posterior.problem.density
+    draws, count, prior = posterior.parameters(), posterior.size, density.prior
+    if isinstance(model, Wrapped):
+        own = [e.term for e in model.parameters if e.term.name not in model.not_integrable]
+        parts = (own, model.declared.likelihood)
+        totals = [sum((term.log_density.sum() for term in terms), pt.zeros(())) for terms in parts]
+        return at_draws(model.declared, totals, posterior.free_variables())
     each = (
         log_densities(p.law, unknown(p.name, p.shape), draws, count).reshape(count, -1).sum(axis=1)
-        for p in bound.with_role("continuous", "choice")
+        for p in model.with_role("continuous", "choice")
     )
-    return sum(each, np.zeros(count))
-
-
-def _log_likelihood(posterior: Posterior) -> np.ndarray:
-    density = posterior.problem.density
-    x, choices, z = posterior.chains.flat()
-    found = np.empty(len(x))
-    for choice in np.unique(choices):
-        own = np.flatnonzero(choices == choice)
-        for part in np.array_split(own, -(-len(own) // _DRAWS_AT_A_TIME)):
-            coefficients = density.prior.forward(x[part], int(choice), "mle")[1]
+    z = np.hstack([np.zeros((count, 0)), *(draws[name] for name in density.effects)])
+    choices, found = np.zeros(count, dtype=int), np.empty(count)
+    for p in prior.discrete:  # in the order of `combinations`
+        for states in draws[p.name].reshape(count, -1).T:
+            choices = choices * len(p.states) + np.searchsorted(p.states, states)
+    for choice in np.unique(choices).tolist():
+        rows = np.flatnonzero(choices == choice)
+        for part in np.array_split(rows, -(-len(rows) // _DRAWS_AT_A_TIME)):
+            x = prior.start({name: v[part] for name, v in draws.items()}, choice, len(part))
+            coefficients = prior.forward(x, choice, "mle")[1]
             found[part] = density.log_likelihood(coefficients, z[part] if z.size else None)
-    return found
+    return [sum(each, np.zeros(count)), found]
 
 
 def _power_scaled(posterior: Posterior, log_density: np.ndarray) -> list[float]:
     """How fast each row's posterior changes as that density is raised to a power near 1."""
-    names = posterior.problem.rows.names
+    names = posterior.problem.listed.names
     if np.ptp(log_density) < 1e-9:
         return [0.0] * len(names)
-    by_chain = log_density.reshape(posterior.chains.choice.shape)
+    by_chain = log_density.reshape(posterior.shape)
     try:
         logs = [arviz().power_scale_lw(by_chain, power, axis=(-2, -1)) for power in _POWERS]
     except ValueError:  # a tail of equal values, as from a discrete parameter, needs no smoothing

@@ -27,20 +27,13 @@ _STEP = 0.004
 _MOST_EFFECT_MOVES = 500
 
 
-def spaced(total: int, count: int) -> np.ndarray:
-    return (np.arange(count) * total) // count
-
-
 def posterior_draws(posterior: Posterior, count: int) -> Draws:
     """Exactly `count`, evenly spaced along the chains."""
-    density, chains = posterior.problem.density, posterior.chains
-    x, choice, z = chains.flat()
-    kept = spaced(len(x), count)
-    choice = choice[kept]
-    if not density.size and not density.effects:  # the probabilities are exact, so keep to them
-        shares = chains.stats["choice_shares"].sum(axis=(0, 1))
-        choice = np.searchsorted(np.cumsum(shares / shares.sum()), (np.arange(count) + 0.5) / count)
-    return density.parameters(x[kept], choice, z[kept])
+    if posterior.problem.outline.is_continuous:
+        return posterior.parameters(count)
+    # The probabilities are exact, so keep to them.
+    choice = np.searchsorted(np.cumsum(posterior.shares), (np.arange(count) + 0.5) / count)
+    return posterior.problem.density.parameters(np.zeros((count, 0)), choice)
 
 
 @dataclass(frozen=True, eq=False)

@@ -8,6 +8,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import pymc as pm
 
 from bayesfit.arguments import as_mapping, as_names
 from bayesfit.binding.binder import bind
@@ -124,6 +125,8 @@ def declare(
 
 
 def _read(spec: Any) -> SpecFile:
+    if isinstance(spec, pm.Model):
+        raise SpecError("a PyMC model is not a spec; give it to bayesfit.fit, by itself")
     if not isinstance(spec, str | PathLike):
         raise SpecError(
             f"a model is text, a formula or a spec file's path, not {type(spec).__name__}"

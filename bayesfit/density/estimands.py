@@ -8,12 +8,34 @@ import numpy as np
 from bayesfit.density.log_density import LogDensity
 from bayesfit.model.bound import Circle, Quantity
 
+_STEP = 0.004  # at which a fourth-order difference's rounding and truncation errors are least
 
-class Estimands:
-    def __init__(self, density: LogDensity, quantities: Sequence[Quantity]) -> None:
-        self.density, self.quantities = density, tuple(quantities)
+
+class RowNames:
+    def __init__(self, quantities: Sequence[Quantity]) -> None:
+        self.quantities = tuple(quantities)
         self.names = tuple(row for quantity in quantities for row in quantity.rows)
         self.kinds = np.array([q.kind for q in quantities for _ in q.rows], dtype=str)
+
+    @cached_property
+    def circle(self) -> Circle:
+        """With an entry for each row, which is NaN unless the row is an angle."""
+        parts = np.full((3, len(self.names)), np.nan)
+        for quantity in self.quantities:
+            if circle := quantity.circle:
+                first = self.names.index(quantity.rows[0])
+                own = circle.lower, circle.period, circle.turn
+                parts[:, first : first + circle.turn.size] = np.reshape(own, (3, -1))
+        return Circle(*parts)
+
+    def named(self, mask: np.ndarray) -> tuple[str, ...]:
+        return tuple(name for name, wanted in zip(self.names, mask, strict=True) if wanted)
+
+
+class Estimands(RowNames):
+    def __init__(self, density: LogDensity, quantities: Sequence[Quantity]) -> None:
+        super().__init__(quantities)
+        self.density = density
         plain = {row for p in density.prior.continuous if not p.is_coupled for row in p.rows}
         # Whether the row is a monotone function of one linear combination of the coordinates.
         self._owners = [quantity for quantity in quantities for _ in quantity.rows]
@@ -27,17 +49,6 @@ class Estimands:
             [q in linear or row in plain for q, row in zip(self._owners, self.names, strict=True)]
         )
         self._evaluator = density.evaluator(quantities)
-
-    @cached_property
-    def circle(self) -> Circle:
-        """With an entry for each row, which is NaN unless the row is an angle."""
-        parts = np.full((3, len(self.names)), np.nan)
-        for quantity in self.quantities:
-            if circle := quantity.circle:
-                first = self.names.index(quantity.rows[0])
-                own = circle.lower, circle.period, circle.turn
-                parts[:, first : first + circle.turn.size] = np.reshape(own, (3, -1))
-        return Circle(*parts)
 
     def coordinates_of(self, row: int) -> np.ndarray:
         """Which coordinates the row may depend on."""
@@ -66,12 +77,9 @@ class Estimands:
     ) -> np.ndarray:
         """Each row's derivative along each column of `basis`, by fourth-order differences."""
         reach = np.abs(basis[self.density.prior.bounded]).max(axis=0, initial=1.0)
-        steps = 0.004 / reach
+        steps = _STEP / reach
         moves = (basis * steps).T
         near, far = (
             self(x + k * moves, choice, z) - self(x - k * moves, choice, z) for k in (1, 2)
         )
         return (8 * near - far).T / (12 * steps)
-
-    def named(self, mask: np.ndarray) -> tuple[str, ...]:
-        return tuple(name for name, wanted in zip(self.names, mask, strict=True) if wanted)

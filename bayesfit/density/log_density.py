@@ -33,6 +33,7 @@ class Likelihood:
     discrete: bool = False
     independent_rows: bool = True
     labels: tuple[str, ...] = ()
+    is_binary: bool = False
 
 
 @dataclass(frozen=True, eq=False)
@@ -154,8 +155,10 @@ class LogDensity(ABC):
         """Of the `prior`'s parameters, with the `given` ones held."""
 
     @abstractmethod
-    def pointwise(self, x: np.ndarray, choice: Any) -> list[np.ndarray]:
-        """For each of the `likelihoods`, its log density by point and row, with no effects."""
+    def pointwise(
+        self, x: np.ndarray, choice: Any, z: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        """For each of the `likelihoods`, its log density by point and row."""
 
     # What follows serves only to find starts, and to tell what a search has found.
 

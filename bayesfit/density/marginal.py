@@ -21,6 +21,15 @@ def make_objective(density: LogDensity, target: Target, choice: int = 0) -> Obje
     return (Marginal if density.effects else Objective)(density, target, choice)
 
 
+def conditional_at(density: LogDensity, x: np.ndarray, choice: int) -> Conditional | None:
+    """The latent variables given that point, if there are any and they have a mode."""
+    if not density.effects:
+        return None
+    with np.errstate(all="ignore"):
+        c = density.prior.forward(x, choice, "mle")[1]
+        return density.latent.mode(c, np.zeros(density.effect_count))
+
+
 class Marginal(Objective):
     def __init__(self, density: LogDensity, target: Target, choice: int = 0) -> None:
         super().__init__(density, target, choice)

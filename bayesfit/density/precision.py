@@ -81,11 +81,13 @@ class Layout:
         mirrored: np.ndarray,
         factors: Sequence[slice],
         unit_entries: Callable[[], np.ndarray],
+        identity: float = 1.0,
     ) -> None:
         """Entries are at `rows` and `columns`, and at the transposed places too if `mirrored`.
-        `unit_entries` gives them for rows and effects that all have a scale of 1.
+        `unit_entries` gives them for rows and effects that all have a scale of 1. The matrix is the
+        entries plus that multiple of the `identity`.
         """
-        self._unit_entries = unit_entries
+        self._unit_entries, self.identity = unit_entries, identity
         blocks = _choose_blocks(rows, columns, factors)
         self.count = len(blocks)
         self.blocked, self.others = np.flatnonzero(blocks >= 0), np.flatnonzero(blocks < 0)
@@ -107,6 +109,9 @@ class Layout:
         self.permutation = np.empty(self.count, dtype=np.intp)
         self.permutation[self.blocked] = blocks[self.blocked] * self.side + within
         self.permutation[self.others] = self.padded + np.arange(self.coupled)
+        diagonal = np.ones(self.padded + self.coupled)  # padding stays apart, at 1
+        diagonal[self.permutation] = identity
+        self.diagonal = diagonal[: self.padded].reshape(-1, self.side, 1) * np.eye(self.side)
         i, j = self.permutation[rows], self.permutation[columns]
         crossing = (i < self.padded) != (j < self.padded)
         i, j = np.where(crossing, np.minimum(i, j), i), np.where(crossing, np.maximum(i, j), j)
@@ -143,22 +148,21 @@ class Layout:
         entries = counts[self.padded * self.side : self.rest_start]
         return Crossing(sparse.csr_array((entries, places), (self.padded, self.coupled)))
 
-    def noise_basis(self) -> Iterator[np.ndarray]:
-        """Batches of noise vectors that reveal the variance of anything within one block.
+    @property
+    def colours(self) -> np.ndarray:
+        """Effects of one colour lie in different blocks, and so are independent given the rest."""
+        place = self.permutation
+        return np.where(place < self.padded, place % self.side, place - self.padded + self.side)
 
-        Blocks are independent given the rest, so one vector serves the same place in them all.
-        """
-        permutation = np.where(
-            self.permutation < self.padded,
-            self.permutation % self.side,
-            self.permutation - self.padded + self.side,
-        )
-        total, step = self.side + self.coupled, max(_CELLS_AT_A_TIME // self.count, 1)
+    def noise_basis(self, colours: np.ndarray | None = None) -> Iterator[np.ndarray]:
+        """Batches of noise vectors that reveal the variance of anything within one block."""
+        colours = self.colours if colours is None else colours
+        total, step = colours.max() + 1, max(_CELLS_AT_A_TIME // self.count, 1)
         for start in range(0, total, step):
-            yield (permutation == np.arange(start, min(start + step, total))[:, None]) * 1.0
+            yield (colours == np.arange(start, min(start + step, total))[:, None]) * 1.0
 
     def factor(self, entries: np.ndarray) -> "Factor":
-        """Of the identity plus those entries, which may be a batch if the layout is dense."""
+        """The entries may be a batch if the layout is dense."""
         entries = np.concatenate([entries, entries[..., self._mirrored]], axis=-1)
         return Factor(self, scatter(self._all_places, entries, self.rest_start + self.coupled**2))
 
@@ -179,7 +183,7 @@ class Factor:
         batch, side, coupled = entries.shape[:-1], layout.side, layout.coupled
         split = layout.padded * side
         self.blocks = inverse_cholesky(
-            entries[..., :split].reshape(*batch, -1, side, side) + np.eye(side)
+            entries[..., :split].reshape(*batch, -1, side, side) + layout.diagonal
         )
         self.half_log_determinant = -np.log(self.blocks.diagonal(0, -2, -1)).sum(axis=(-2, -1))
         if not coupled:
@@ -195,7 +199,7 @@ class Factor:
         else:
             self.cross, taken = layout.crossing.whitened(values, self.blocks)
         rest = np.subtract(entries[..., layout.rest_start :].reshape(taken.shape), taken, out=taken)
-        rest[..., *np.diag_indices(coupled)] += 1
+        rest[..., *np.diag_indices(coupled)] += layout.identity
         self.rest = Cholesky(rest)
         self.half_log_determinant += self.rest.half_log_determinant
 

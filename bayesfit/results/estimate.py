@@ -6,6 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 import pandas as pd
 
+from bayesfit.attempts import Attempt
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
@@ -23,14 +24,18 @@ COLUMNS = ("estimate", "se", "lower", "upper")
 
 @dataclass(frozen=True, eq=False)
 class Estimate:
-    """`mode` is None where there is no answer. `by_choice` is the objective's greatest value at
-    each combination of the discrete parameters.
+    """`status` is the search's, or `none` where there is no answer. `parameter_count` is the number
+    that the data can tell apart. `by_choice` is the objective's greatest value at each combination
+    of the discrete parameters. A loaded fit may lack its `mode`.
     """
 
     table: pd.DataFrame
     loglik: float
     interval_method: str
     findings: tuple[Finding, ...]
+    parameter_count: int
+    status: str = "none"
+    attempts: tuple[Attempt, ...] = ()
     mode: Mode | None = None
     by_choice: tuple[float, ...] = ()
 
@@ -41,14 +46,31 @@ def _table(rows: Estimands, *columns: np.ndarray | float) -> pd.DataFrame:
     )
 
 
+def count_parameters(rows: Estimands, mode: Mode | None) -> int:
+    prior = rows.density.prior
+    count = prior.size + sum(parameter.size for parameter in prior.discrete)
+    if mode is None:
+        return count
+    if (
+        mode.flat is not None
+        and mode.basis is not None
+        and mode.runaway is None
+        and mode.edge is None
+    ):
+        count -= mode.flat.shape[1]
+    return count - len(mode.zeros)
+
+
 def no_estimate(rows: Estimands, *findings: Finding) -> Estimate:
-    return Estimate(_table(rows, *[np.nan] * 4), np.nan, "none", findings)
+    return Estimate(
+        _table(rows, *[np.nan] * 4), np.nan, "none", findings, count_parameters(rows, None)
+    )
 
 
 def estimate(rows: Estimands, target: Target, found: Search, level: float) -> Estimate:
     mode, density = found.best, rows.density
     if mode.status == "unbounded":
-        return no_estimate(rows, *_unbounded(rows, target, mode))
+        return replace(no_estimate(rows, *_unbounded(rows, target, mode)), attempts=found.attempts)
     with np.errstate(all="ignore"):
         objective = make_objective(density, target, mode.choice)
         at_mode = _with_ties(rows, found, row_estimates(rows, mode))
@@ -60,6 +82,9 @@ def estimate(rows: Estimands, target: Target, found: Search, level: float) -> Es
         loglik,
         spans.method,
         tuple(_findings(rows, target, found, at_mode)),
+        count_parameters(rows, mode),
+        mode.status,
+        (*found.attempts, *spans.attempts),
         mode,
         tuple(each.value for each in found.by_choice),
     )

@@ -13,13 +13,13 @@ _ABSENT = ("not_identified", "unbounded", "no_marginal", "not_converged")
 
 def leading_rows(fit: Result, most: int) -> list[str]:
     """At most `most` rows, shared out so that a long vector does not crowd out the rest."""
-    rows = fit.problem.rows
+    rows = fit.problem.listed
     ranks = [rank for quantity in rows.quantities for rank in range(len(quantity.rows))]
     return [rows.names[i] for i in sorted(np.argsort(ranks, kind="stable")[:most])]
 
 
 def has_draws(fit: Result) -> bool:
-    return "posterior" in fit.answers and fit.posterior.sample.chains is not None
+    return "posterior" in fit.answers and fit.posterior.exists
 
 
 def is_doubtful(fit: Result, method: str) -> bool:
@@ -69,7 +69,7 @@ def _statuses(fit: Result, method: str, estimates: pd.Series) -> list[str]:
 def shifts(fit: Result) -> pd.Series:
     """Each row's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
     mle, mode = fit.mle.table, fit.map.table
-    moves, circle = mode["estimate"] - mle["estimate"], fit.problem.rows.circle
+    moves, circle = mode["estimate"] - mle["estimate"], fit.problem.listed.circle
     moves -= circle.excess(
         moves.to_numpy() + circle.lower + circle.period / 2
     )  # the short way round
@@ -78,4 +78,4 @@ def shifts(fit: Result) -> pd.Series:
 
 
 def prior_shifts(fit: Result) -> pd.Series:
-    return shifts(fit)[fit.problem.rows.kinds == "parameter"]
+    return shifts(fit)[fit.problem.listed.kinds == "parameter"]

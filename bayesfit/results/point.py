@@ -2,31 +2,46 @@
 
 from collections.abc import Sequence
 from functools import cached_property
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
 from scipy import special
 
 from bayesfit.arguments import check_level
-from bayesfit.density.marginal import Marginal, make_objective
-from bayesfit.density.structured.effects import Conditional
+from bayesfit.density.latent import Conditional
+from bayesfit.density.marginal import conditional_at, make_objective
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.findings import METHOD_NAMES, no_answer
 from bayesfit.intervals.profile import Profiler
 from bayesfit.intervals.row_estimates import row_estimates
 from bayesfit.optimize.kinks import smooth_near
+from bayesfit.optimize.locate import locate
 from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.peaks import Start
+from bayesfit.optimize.search import Searcher
 from bayesfit.results.estimate import COLUMNS, Estimate
 from bayesfit.results.problem import Problem
 
+_STEP = 1e-4  # in standard deviations, for a slope by differences
+_SAME_LOGLIK = 1e-3  # a smaller difference is within the searches' own error
+_FEW_EFFECTS = 200  # up to which a noise vector for each costs next to nothing
+_SIGN_TRIALS = 8  # all of which a difference of two effects passes once in 256 times
+
 
 class PointEstimate:
-    def __init__(self, method: Literal["mle", "map"], problem: Problem, estimate: Estimate) -> None:
+    def __init__(
+        self,
+        method: Literal["mle", "map"],
+        problem: Problem,
+        estimate: Estimate,
+        saved_effects: pd.DataFrame | None = None,
+    ) -> None:
         self.method, self.problem, self.estimate = method, problem, estimate
+        self._saved_effects = saved_effects
 
-    def __reduce__(self) -> tuple[type, tuple[str, Problem, Estimate]]:
-        return PointEstimate, (self.method, self.problem, self.estimate)
+    def __reduce__(self) -> tuple[type, tuple[Any, ...]]:
+        return PointEstimate, (self.method, self.problem, self.estimate, self._saved_effects)
 
     def __repr__(self) -> str:
         return f"{METHOD_NAMES[self.method]}; intervals: {self.interval_method}\n{self.table!r}"
@@ -48,16 +63,7 @@ class PointEstimate:
     @property
     def parameter_count(self) -> int:
         """The number of free parameters that the data can tell apart."""
-        mode, prior = self.estimate.mode, self.problem.density.prior
-        count = prior.size + sum(parameter.size for parameter in prior.discrete)
-        if (
-            mode is not None
-            and mode.flat is not None
-            and mode.runaway is None
-            and mode.edge is None
-        ):
-            count -= mode.flat.shape[1] * (mode.basis is not None)
-        return count - (len(mode.zeros) if mode else 0)
+        return self.estimate.parameter_count
 
     @property
     def aic(self) -> float:
@@ -68,18 +74,30 @@ class PointEstimate:
         return float(np.log(self.problem.count) * self.parameter_count - 2 * self.loglik)
 
     @property
+    def exists(self) -> bool:
+        return self.estimate.status != "none"
+
+    @cached_property
     def mode(self) -> Mode:
-        if self.estimate.mode is None:
+        """Where a saved one is not in today's coordinates, it is found again from the table."""
+        if not self.exists:
             raise no_answer(METHOD_NAMES[self.method], self.estimate.findings)
-        return self.estimate.mode
+        if self.estimate.mode is not None:
+            return self.estimate.mode
+        rows, estimates = self.problem.rows, self.estimate.table["estimate"]
+        given = estimates[np.isfinite(self.estimate.table["se"]) & (rows.kinds == "parameter")]
+        start = Start(locate(rows, given.to_dict(), "load", inside=False).x, given=True)
+        mode = Searcher(rows.density, start).search(self.method).best
+        with np.errstate(all="ignore"):
+            loglik = make_objective(rows.density, "mle", mode.choice).value(mode.x)
+        if not abs(loglik - self.loglik) < _SAME_LOGLIK:
+            raise NotComputedError(
+                f"the model no longer gives the saved {METHOD_NAMES[self.method]}; fit it again"
+            )
+        return mode
 
     def conditional_at(self, x: np.ndarray) -> Conditional | None:
-        """The standardized effects given the point `x`, if there are any and they have a mode."""
-        if not self.problem.density.effects:
-            return None
-        objective = Marginal(self.problem.density, "mle", self.mode.choice)
-        with np.errstate(all="ignore"):
-            return objective.conditional(objective.forward(x)[1])
+        return conditional_at(self.problem.density, x, self.mode.choice)
 
     def effects_at(self, x: np.ndarray) -> np.ndarray:
         found = self.conditional_at(x)
@@ -88,22 +106,43 @@ class PointEstimate:
     @cached_property
     def effects(self) -> pd.DataFrame:
         """Each group effect's conditional mode and standard deviation, given the estimates."""
-        rows, mode = self.problem.effect_rows, self.estimate.mode
-        table = pd.DataFrame(np.nan, index=pd.Index(rows.names, dtype="str"), columns=list(COLUMNS))
-        if mode is None or (found := self.conditional_at(mode.x)) is None:
+        if self._saved_effects is not None:
+            return self._saved_effects
+        names = pd.Index(self.problem.listed_effects.names, dtype="str")
+        table = pd.DataFrame(np.nan, index=names, columns=list(COLUMNS))
+        if not (self.exists and len(names)) or (found := self.conditional_at(self.mode.x)) is None:
             return table
         with np.errstate(all="ignore"):
-            centre = rows(mode.x, mode.choice, found.z)
-            variances = np.zeros(len(centre))
-            for noise in found.factor.layout.noise_basis():
-                moves = 1e-4 * np.array([found.factor.colour(each) for each in noise])
-                points = np.broadcast_to(mode.x, (len(moves), len(mode.x)))
-                ahead, behind = (rows(points, mode.choice, found.z + s * moves) for s in (1, -1))
-                variances += (((ahead - behind) / 2e-4) ** 2).sum(axis=0)
-        errors = np.sqrt(variances)
+            centre = self.problem.effect_rows(self.mode.x, self.mode.choice, found.z)
+            errors = np.sqrt(self._variances(found))
         reach = special.ndtri((1 + self.problem.level) / 2) * errors
         table[:] = np.column_stack([centre, errors, centre - reach, centre + reach])
         return table
+
+    def _variances(self, found: Conditional) -> np.ndarray:
+        rows, mode, layout = self.problem.effect_rows, self.mode, found.factor.layout
+
+        def summed(colours: np.ndarray, signs: np.ndarray | float) -> np.ndarray:
+            total = np.zeros(len(rows.names))
+            for noise in layout.noise_basis(colours):
+                moves = _STEP * np.array([found.factor.colour(each * signs) for each in noise])
+                points = np.broadcast_to(mode.x, (len(moves), len(mode.x)))
+                ahead, behind = (rows(points, mode.choice, found.z + s * moves) for s in (1, -1))
+                total += (((ahead - behind) / (2 * _STEP)) ** 2).sum(axis=0)
+            return total
+
+        # Blocks can share a noise vector, unless a row spans several, as a difference does.
+        shared = summed(layout.colours, 1.0)
+        signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_TRIALS, layout.count))
+        if layout.groups == 1 or (
+            layout.count > _FEW_EFFECTS
+            and all(
+                np.allclose(summed(layout.colours, each), shared, _STEP, 0, equal_nan=True)
+                for each in signs
+            )
+        ):
+            return shared
+        return summed(np.arange(layout.count), 1.0)
 
     @cached_property
     def _profiler(self) -> Profiler:
@@ -115,7 +154,7 @@ class PointEstimate:
             return Profiler(objective, rows, mode, row_estimates(rows, mode))
 
     def _position(self, name: str) -> int:
-        names = self.problem.rows.names
+        names = self.problem.listed.names
         if name not in names:
             hint = suggest(str(name), names, f"the rows are {listing(names)}")
             raise SpecError(f"there is no row `{name}`; {hint}")

@@ -1,13 +1,18 @@
 """The posterior: its draws, and ArviZ's summary of them."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
+from math import prod
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pandas as pd
 
+from bayesfit.density.log_density import Values
 from bayesfit.findings import no_answer
+from bayesfit.model.bound import Bound
+from bayesfit.model.recovery import held_parameters
 from bayesfit.results.problem import Problem
 from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.judging import arviz, diagnose, row_draws
@@ -19,9 +24,23 @@ if TYPE_CHECKING:
 COLUMNS = ("mean", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "median")
 
 
+@dataclass(frozen=True, eq=False)
+class SavedDraws:
+    """`rows` has the axes row, chain and draw. `held` are any of the PyMC model's free variables
+    that the rows do not determine to all their digits.
+    """
+
+    rows: np.ndarray
+    stats: dict[str, np.ndarray]
+    table: pd.DataFrame
+    held: Values
+
+
 class Posterior:
-    def __init__(self, problem: Problem, sample: Sample) -> None:
-        self.problem, self.sample = problem, sample
+    """Its draws are those of `sample.chains` or, after loading, the `saved` ones."""
+
+    def __init__(self, problem: Problem, sample: Sample, saved: SavedDraws | None = None) -> None:
+        self.problem, self.sample, self._saved = problem, sample, saved
 
     def __repr__(self) -> str:
         return f"posterior, by {self.sampler}\n{self.table!r}"
@@ -31,37 +50,78 @@ class Posterior:
         return self.sample.sampler
 
     @property
-    def chains(self) -> Chains:
+    def exists(self) -> bool:
+        return self._saved is not None or self.sample.chains is not None
+
+    @property
+    def _chains(self) -> Chains:
         if self.sample.chains is None:
             raise no_answer("posterior draws", self.sample.findings)
         return self.sample.chains
 
     @property
+    def stats(self) -> dict[str, np.ndarray]:
+        return (self._saved or self._chains).stats
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        """The number of chains, and of draws in each."""
+        chains, draws = self._saved.rows.shape[1:] if self._saved else self._chains.choice.shape
+        return chains, draws
+
+    @property
+    def size(self) -> int:
+        return prod(self.shape)
+
+    @property
     def divergences(self) -> int:
-        stats = {} if self.sample.chains is None else self.sample.chains.stats
-        return int(np.sum(stats.get("diverging", 0)))
+        return int(np.sum(self.stats.get("diverging", 0))) if self.exists else 0
 
     @cached_property
     def _row_draws(self) -> np.ndarray:
+        if self._saved:
+            return self._saved.rows
         with np.errstate(all="ignore"):
-            return row_draws(self.problem.all_rows, self.chains)
+            return row_draws(self.problem.all_rows, self._chains)
+
+    @property
+    def first_draw(self) -> np.ndarray:
+        return self._row_draws[:, 0, 0]
+
+    def quantities(self, kept: Any = slice(None), wrapped: bool = True) -> Values:
+        """Each one's draws in its own shape, with one axis for all the chains."""
+        found, start = {}, 0
+        for quantity in self.problem.all_listed.quantities:
+            own = self._row_draws[start : (start := start + len(quantity.rows))]
+            own = own.reshape(len(own), -1)[:, kept].T
+            values = np.zeros((len(own), quantity.value.size))
+            values[:, quantity.positions] = own
+            values = values.reshape(len(own), *quantity.value.shape)
+            if quantity.symmetric:
+                values += np.triu(values, 1).mT
+            if quantity.circle and wrapped:
+                values -= quantity.circle.excess(values)
+            found[quantity.name] = values
+        return found
 
     def unwrapped_draws(self, row: str) -> np.ndarray:
         """As `draws`, but an angle's lie around its peak, even past the end of its support."""
-        return self._row_draws[self.problem.all_rows.names.index(row)]
+        return self._row_draws[self.problem.all_listed.names.index(row)]
 
     def draws(self, row: str) -> np.ndarray:
         """One row's draws, by chain and draw."""
-        draws, rows = self.unwrapped_draws(row), self.problem.all_rows
+        draws, rows = self.unwrapped_draws(row), self.problem.all_listed
         return draws - rows.circle[rows.names.index(row)].excess(draws)
 
     def centres(self, names: Sequence[str]) -> pd.DataFrame:
         """The part of the table that needs no diagnostics, for those rows."""
         index = pd.Index(names, dtype="str")
         table = pd.DataFrame(np.nan, index=index, columns=[*COLUMNS[:4], "median"])
-        if self.sample.chains is None or not len(names):
+        if not self.exists or not len(names):
             return table
-        rows, level = self.problem.all_rows, self.problem.level
+        if self._saved and "median" in self._saved.table:
+            return self._saved.table.loc[index, table.columns]
+        rows, level = self.problem.all_listed, self.problem.level
         places = pd.Index(rows.names, dtype="str").get_indexer(index)
         pooled = self._row_draws[places].reshape(len(places), -1)
         with np.errstate(all="ignore"):
@@ -80,17 +140,32 @@ class Posterior:
         table.loc[index.isin(heavy), ["mean", "sd"]] = np.nan
         return table
 
-    def parameters(self, count: int | None = None) -> dict[str, np.ndarray]:
+    def parameters(self, count: int | None = None) -> Values:
         """The PyMC model's free variables at `count` evenly spaced draws, or at all of them."""
-        x, choice, z = self.chains.flat()
-        kept = np.linspace(0, len(x) - 1, min(count or len(x), len(x))).astype(int)
-        return self.problem.density.parameters(x[kept], choice[kept], z[kept])
+        kept = slice(None) if count is None else (np.arange(count) * self.size) // count
+        if not self._saved:
+            x, choice, z = (part[kept] for part in self._chains.flat())
+            found = self.problem.density.parameters(x, choice, z)
+            shapes = {p.name: p.shape for p in self.problem.density.prior.parameters}
+            return {
+                k: np.broadcast_to(v, (len(x), *shapes[k])) if k in shapes else v
+                for k, v in found.items()
+            }
+        if not isinstance(model := self.problem.model, Bound):
+            values = self.quantities(kept)
+            return {each.term.name: values[each.term.name] for each in model.variables}
+        with np.errstate(all="ignore"):
+            found = held_parameters(model, self.quantities(kept, wrapped=False))
+        return found | {name: values[kept] for name, values in self._saved.held.items()}
 
     def summary(self, count: int | None = None) -> pd.DataFrame:
         """The table's first `count` rows, which spares the work for thousands of effects."""
-        names = self.problem.all_rows.names[:count]
+        names = self.problem.all_listed.names[:count]
+        if self._saved:
+            table = self._saved.table.iloc[:count]
+            return table.assign(median=self.centres(names)["median"])
         table = self.centres(names).reindex(columns=list(COLUMNS))
-        if self.sample.chains is None or not names:
+        if not self.exists or not names:
             return table
         draws = self._row_draws[:count]
         assert self.sample.ess is not None
@@ -117,39 +192,51 @@ class Posterior:
         """ArviZ's summary of every row, unrounded, with an equal-tailed interval."""
         return self._table.copy()
 
-    @cached_property
-    def _combinations(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each combination of the discrete parameters: its probability, and the rows' values."""
-        shares = self.chains.stats.get("choice_shares", np.ones((1, 1, 1))).sum(axis=(0, 1))
-        every = np.arange(len(shares))
-        with np.errstate(all="ignore"):
-            values = self.problem.all_rows(np.tile(self.chains.x[0, 0], (len(every), 1)), every)
-        return shares / shares.sum(), values
+    @property
+    def shares(self) -> np.ndarray:
+        """The probability of each combination of the discrete parameters."""
+        shares = self.stats.get("choice_shares", np.ones((1, 1, 1))).sum(axis=(0, 1))
+        return shares / shares.sum()
 
     def _exact_moments(self, places: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:
-        if self.problem.density.size or self.problem.density.effects:
+        if self.problem.outline.is_continuous:
             return None
-        shares, values = self._combinations
+        shares = self.shares
+        values = self.problem.all_rows(np.zeros((len(shares), 0)), np.arange(len(shares)))
         mean = shares @ values
         return mean[places], np.sqrt(shares @ (values - mean) ** 2)[places]
 
     @cached_property
     def probabilities(self) -> dict[str, pd.Series]:
         """For each discrete parameter, the probability of each candidate."""
-        rows, found = self.problem.all_rows, {}
-        for quantity in rows.quantities:
-            for row in quantity.rows if quantity.kind == "choice" else ():
-                shares, values = self._combinations
-                own = values[:, rows.names.index(row)]
-                totals = [shares[own == candidate].sum() for candidate in quantity.candidates]
-                found[row] = pd.Series(
-                    totals, index=pd.Index(quantity.candidates, name=row), name="probability"
-                )
+        found = {}
+        for row, candidates, values in self.problem.outline.choices():
+            totals = [self.shares[values == candidate].sum() for candidate in candidates]
+            found[row] = pd.Series(totals, pd.Index(candidates, name=row), name="probability")
         return found
 
     @cached_property
     def idata(self) -> "DataTree":
         """The draws as ArviZ's `DataTree`. A `/` in a name is written as a division slash."""
+        return self.tree(slice(None), with_free=True)
+
+    def tree(self, draws: Any, with_free: bool = False) -> "DataTree":
+        """Of those `draws` in each chain; `with_free` adds what PyMC needs for a spec's model."""
         from bayesfit.results.inference_data import inference_data
 
-        return inference_data(self.problem, self.chains, self.sampler)
+        kept = np.arange(self.size).reshape(self.shape)[:, draws]
+        stats = {k: v[:, draws] for k, v in self.stats.items() if v.shape == self.shape}
+        free = None
+        if with_free and isinstance(self.problem.source, Bound):
+            free = {name: v[kept.ravel()] for name, v in self.free_variables().items()}
+        values = self.quantities(kept.ravel())
+        return inference_data(self.problem, values, free, stats, kept.shape, self.sampler)
+
+    def free_variables(self) -> Values:
+        """As `to_pymc` declares them, with any angles turned back."""
+        found, values = self.parameters(), None
+        for quantity in self.problem.all_listed.quantities:
+            if quantity.circle:
+                values = values or self.quantities()
+                found[quantity.name] = values[quantity.name]
+        return found

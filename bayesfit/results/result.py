@@ -1,10 +1,12 @@
 """A fit as data: up to three answers, and what the user must know about them."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import pandas as pd
 
+from bayesfit.attempts import Attempt
 from bayesfit.binding.declaration import Declaration
 from bayesfit.errors import NotComputedError, SpecError
 from bayesfit.findings import METHOD_NAMES, Finding
@@ -18,9 +20,11 @@ _POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper", "median")
 
 @dataclass(frozen=True, eq=False, repr=False)
 class Result:
-    """`model` has every default prior written out. `seed` repeats the draws."""
+    """`model` has every default prior written out. It is the `pm.Model` if one was fitted, and None
+    if that was not given to `load`. `seed` repeats the draws.
+    """
 
-    model: Declaration
+    model: Any
     problem: Problem
     answers: dict[str, PointEstimate | Posterior]
     findings: tuple[Finding, ...]
@@ -29,6 +33,23 @@ class Result:
     @property
     def methods(self) -> tuple[str, ...]:
         return tuple(method for method in METHOD_NAMES if method in self.answers)
+
+    @property
+    def declaration(self) -> Declaration:
+        """For what only a spec can give."""
+        _ = self.problem.bound  # which says why not, if it is missing
+        return self.model
+
+    @property
+    def title(self) -> str | None:
+        return self.model.title if isinstance(self.model, Declaration) else None
+
+    @property
+    def attempts(self) -> dict[str, tuple[Attempt, ...]]:
+        return {
+            method: (answer.sample if isinstance(answer, Posterior) else answer.estimate).attempts
+            for method, answer in ((method, self.answers[method]) for method in self.methods)
+        }
 
     @property
     def level(self) -> float:
@@ -66,7 +87,7 @@ class Result:
 
     def compare(self, effects: bool = False) -> pd.DataFrame:
         """The three answers side by side; NaN for one that was not computed."""
-        rows = self.problem.all_rows if effects else self.problem.rows
+        rows = self.problem.all_listed if effects else self.problem.listed
         columns: dict[str, pd.Series | float] = {}
         for method in ("mle", "map"):
             table = None

@@ -3,7 +3,7 @@
 import json
 from os import PathLike
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
@@ -13,9 +13,18 @@ from bayesfit.output import replacing
 if TYPE_CHECKING:
     from xarray import Dataset, DataTree
 
-FORMAT = 2
+FORMAT = 3
 _GROUP, _VERSION = "bayesfit", "bayesfit_format"
+_ARVIZ = ("posterior", "sample_stats", "observed_data")
 _LONGEST_NAME = 200  # bytes; netCDF allows 256
+
+
+class Contents(NamedTuple):
+    """Each of the `groups` has its variables in the order written."""
+
+    record: dict[str, Any]
+    version: int
+    groups: dict[str, dict[str, np.ndarray]]
 
 
 def write(path: str | PathLike[str], record: dict[str, Any], idata: "DataTree | None") -> None:
@@ -39,7 +48,13 @@ def write(path: str | PathLike[str], record: dict[str, Any], idata: "DataTree | 
     )
     groups["/"] = Dataset(attrs={_VERSION: FORMAT})
     groups[_GROUP] = Dataset({name: (f"{name}_cell", array) for name, array in arrays.items()})
-    encoding: Any = {f"/{_GROUP}": {name: {"fletcher32": True} for name in arrays}}
+    encoding: Any = {
+        f"/{key}": {
+            name: {"fletcher32": True} for name, array in group.items() if array.ndim and array.size
+        }
+        for key, group in groups.items()
+        if key != "/"
+    }
     # HDF5 does not recover from a full disk, so it writes to memory. The view that this gives is
     # copied, since Python 3.12 crashes when it collects one from a traceback.
     content = bytes(DataTree.from_dict(groups).to_netcdf(engine="h5netcdf", encoding=encoding))
@@ -66,8 +81,8 @@ def _portable(group: "Dataset") -> "Dataset":
     return group.assign_coords(labels).rename(renamed)
 
 
-def read(path: str | PathLike[str]) -> tuple[dict[str, Any], int]:
-    """The record, with its arrays in place, and its format."""
+def read(path: str | PathLike[str]) -> Contents:
+    """The record, with its arrays in place; its format; and ArviZ's groups."""
     import h5py
 
     try:
@@ -82,7 +97,7 @@ def read(path: str | PathLike[str]) -> tuple[dict[str, Any], int]:
         raise damaged(path) from None
 
 
-def _record(path: object, file: Any) -> tuple[dict[str, Any], int]:
+def _record(path: object, file: Any) -> Contents:
     if _VERSION not in file.attrs:
         raise _foreign(path)
     if (version := int(np.ravel(file.attrs[_VERSION])[0])) > FORMAT:
@@ -98,7 +113,18 @@ def _record(path: object, file: Any) -> tuple[dict[str, Any], int]:
         cells = np.zeros(0) if entry["$array"] is None else group[entry["$array"]][()]
         return cells.reshape(entry["shape"])
 
-    return json.loads(group["record"][()].tobytes(), object_hook=restored), version
+    groups = {
+        key: {name: _array(each) for name, each in file[key].items() if not each.is_scale}
+        for key in _ARVIZ
+        if key in file
+    }
+    return Contents(
+        json.loads(group["record"][()].tobytes(), object_hook=restored), version, groups
+    )
+
+
+def _array(variable: Any) -> np.ndarray:
+    return variable[()].astype(bool) if variable.attrs.get("dtype") == "bool" else variable[()]
 
 
 def _foreign(path: object) -> DataError:

@@ -1,161 +1,170 @@
-"""`bayesfit.load`: a saved record back into a fit. Nothing is refitted, and no code is run."""
+"""`bayesfit.load`: a saved record back into a fit. No code is run."""
 
+import warnings
 from dataclasses import replace
 from os import PathLike
 from typing import Any
 
 import numpy as np
-import pandas as pd
+import pymc as pm
 
-from bayesfit.binding.binder import bind
 from bayesfit.binding.declaration import Declaration
-from bayesfit.data.table import Column, Table
-from bayesfit.errors import BayesfitError, DataError
-from bayesfit.findings import Finding
-from bayesfit.language.spec import parse
+from bayesfit.density.estimands import RowNames
+from bayesfit.density.marginal import make_objective
+from bayesfit.errors import BayesfitError, DataError, SpecError
 from bayesfit.model.bound import Bound
-from bayesfit.model.options import Options
+from bayesfit.model.evaluate import Evaluator
 from bayesfit.optimize.mode import Mode
 from bayesfit.results.estimate import Estimate
 from bayesfit.results.point import PointEstimate
-from bayesfit.results.posterior import Posterior
-from bayesfit.results.problem import Problem
+from bayesfit.results.posterior import Posterior, SavedDraws
+from bayesfit.results.problem import Absent, Problem
 from bayesfit.results.result import Result
-from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.sample import Sample
-from bayesfit.storage import fit_file, saving
+from bayesfit.storage import fit_file, records
 from bayesfit.storage.migration import migrated
+from bayesfit.storage.models import bound_again, require, wrapped_again
+from bayesfit.storage.records import Record, agree
+
+_NEEDS_THE_MODEL = (
+    "this needs the PyMC model, which is code and so is not saved; build it again, and pass it as "
+    "bayesfit.load(path, model=...)"
+)
 
 
-class _MismatchError(Exception):
-    """This release reads the saved spec and data otherwise than the one that saved them."""
-
-
-def load_result(path: str | PathLike[str]) -> Result:
-    """The fit that `Fit.save` wrote to `path`."""
+def load_result(path: str | PathLike[str], model: pm.Model | None = None) -> Result:
     if not isinstance(path, str | PathLike):
         raise DataError(f"load takes a file's path, not a {type(path).__name__}")
-    record, version = fit_file.read(path)
+    record, version, groups = fit_file.read(path)
     try:
         with np.errstate(all="ignore"):
-            return _Loader(migrated(record, version)).fit()
-    except (_MismatchError, BayesfitError) as error:
-        raise DataError(
-            f"{path} does not hold the fit that its spec and data describe ({error}); open it with "
-            "the version of bayesfit that saved it, or fit again"
-        ) from None
+            record = migrated(record, version)
+            problem = _problem(path, record, model)
+            answers = {
+                method: _posterior(problem, saved, groups)
+                if method == "posterior"
+                else _point(problem, method, saved)
+                for method, saved in record["answers"].items()
+            }
+    except SpecError:
+        raise
+    except DataError as error:
+        remedy = "give the model that was fitted" if model else "fit again"
+        raise DataError(f"{path} does not hold the fit of this model ({error}); {remedy}") from None
     except (LookupError, ValueError, TypeError, AttributeError):
         raise fit_file.damaged(path) from None
-
-
-def _require(holds: Any, what: str) -> None:
-    if not holds:
-        raise _MismatchError(f"the {what} differ")
-
-
-def _agree(now: np.ndarray, saved: np.ndarray) -> bool:
-    return now.shape == saved.shape and np.allclose(now, saved, 1e-6, 1e-9, equal_nan=True)
-
-
-def _findings(entries: list[dict[str, Any]]) -> tuple[Finding, ...]:
-    return tuple(
-        Finding(e["code"], e["method"], tuple(e["parameters"]), e["message"]) for e in entries
+    fitted: Any = model
+    if isinstance(bound := problem.source, Bound):
+        options = bound.options
+        fitted = Declaration(
+            bound.spec, options.weights, options.latent, record["title"], bound.rows.source
+        )
+    return Result(
+        fitted, problem, answers, records.findings_of(record["findings"]), int(record["seed"])
     )
 
 
-class _Loader:
-    def __init__(self, record: dict[str, Any]) -> None:
-        self.record = record
-        self.table = Table.from_columns(
-            Column(**entry | {k: tuple(entry.get(k, ())) for k in ("levels", "declared")})
-            for entry in record["columns"]
+def _problem(path: object, record: Record, model: pm.Model | None) -> Problem:
+    """The results open even where the model cannot be had."""
+    outline, level = records.outline_of(record["outline"]), float(record["level"])
+    if model is not None and not (outline.is_pymc and isinstance(model, pm.Model)):
+        raise SpecError(
+            "load: model= takes a pm.Model, and is only for the fit of one; leave it out"
         )
-        self.problem = Problem(self._bind(), float(record["level"]))
-        self._check_encodings()
-        saved = {name: position for position, name in enumerate(record["coordinates"])}
-        current = saving.coordinates(self.problem)
-        _require(saved.keys() == set(current), "parameters")
-        _require(record["effects"] == saving.effects(self.problem), "group effects")
-        _require(tuple(record["rows"]) == self.problem.all_rows.names, "rows")
-        self.order = np.array([saved[name] for name in current], dtype=int)
-
-    def _bind(self) -> Bound:
-        """The spec as written tells which priors were defaults. If those have changed since,
-        the one with all its priors stands.
-        """
-        record = self.record
-        options = Options(
-            record["weights"], tuple(record["latent"]), dict(record["turns"]), record["format_1"]
+    absent = Problem(Absent(outline, _NEEDS_THE_MODEL, record["model"]), level)
+    if outline.is_pymc and model is None:
+        return absent
+    try:
+        source = wrapped_again(record["model"], model) if model else bound_again(record["model"])
+        problem = Problem(source, level)
+        require(problem.all_listed.names == absent.all_listed.names, "rows")
+        if outline.choices():
+            require(agree(problem.outline.candidates, outline.candidates), "discrete values")
+    except BayesfitError as error:
+        if model is not None:
+            raise
+        remedy = (
+            f"this version of bayesfit reads the model in {path} otherwise than the one that saved "
+            f"it ({error}), so it has only the saved tables and draws; to predict, fit again"
         )
-        bound = bind(parse(record["written_spec"]), self.table, options)
-        if str(bound.spec) != record["spec"]:
-            bound = bind(parse(record["spec"]), self.table, options)
-        marked = (replace(p, default=p.name in record["defaults"]) for p in bound.parameters)
-        return replace(bound, parameters=tuple(marked))
+        warnings.warn(remedy, stacklevel=4)
+        return Problem(Absent(outline, remedy, record["model"]), level)
+    return problem
 
-    def _check_encodings(self) -> None:
-        current = saving.encodings(self.problem.bound)
-        for subject, labels, numbers in self.record["encodings"]:
-            same = (s == subject and w == labels and _agree(n, numbers) for s, w, n in current)
-            _require(any(same), f"encodings of {subject}")
 
-    def fit(self) -> Result:
-        record = self.record
-        answers: dict[str, PointEstimate | Posterior] = {
-            method: self._posterior(saved) if method == "posterior" else self._point(method, saved)
-            for method, saved in record["answers"].items()
-        }
-        spec, latent = self.problem.bound.spec, tuple(record["latent"])
-        model = Declaration(spec, record["weights"], latent, record["title"], self.table)
-        return Result(
-            model, self.problem, answers, _findings(record["findings"]), int(record["seed"])
-        )
+def _mode(problem: Problem, method: Any, cache: Record | None) -> Mode | None:
+    """It is in the coordinates of the release that saved it, so it is used only if they hold."""
+    if cache is None or isinstance(problem.source, Absent):
+        return None
+    mode = Mode(**records.with_tuples(cache["mode"]))
+    if len(mode.x) != problem.density.size or not agree(
+        problem.rows(cache["points"], mode.choice), cache["values"]
+    ):
+        return None
+    if problem.outline.is_pymc and mode.is_regular:
+        target: Any = "mle" if problem.density.prior.has_only_flat else method
+        value = make_objective(problem.density, target, mode.choice).value(mode.x)
+        require(agree(np.array(value), np.array(mode.value)), "log densities")
+    return mode
 
-    def _frame(self, saved: dict[str, Any], names: tuple[str, ...]) -> pd.DataFrame:
-        return pd.DataFrame(saved["values"], pd.Index(names, dtype="str"), saved["columns"])
 
-    def _mode(self, saved: dict[str, Any]) -> Mode:
-        fields = {name: saved[name] for name in saving.MODE_FIELDS}
-        fields |= {k: v[self.order] for k, v in fields.items() if isinstance(v, np.ndarray)}
-        places = np.argsort(self.order)
-        fields |= {k: tuple(int(places[j]) for j in fields[k]) for k in ("walls", "zeros")}
-        fields["flat"] = fields.pop("level")
-        return Mode(**fields)
+def _point(problem: Problem, method: Any, saved: Record) -> PointEstimate:
+    estimate = Estimate(
+        records.table_of(saved["table"], problem.listed.names),
+        saved["loglik"],
+        saved["interval_method"],
+        records.findings_of(saved["findings"]),
+        saved["parameter_count"],
+        saved["status"],
+        records.attempts_of(saved["attempts"]),
+        _mode(problem, method, saved["cache"]),
+        tuple(saved["by_choice"].tolist()),
+    )
+    effects = saved["effects"] and records.table_of(saved["effects"], problem.listed_effects.names)
+    return PointEstimate(method, problem, estimate, effects)
 
-    def _point(self, method: Any, saved: dict[str, Any]) -> PointEstimate:
-        rows, mode = self.problem.rows, saved["mode"] and self._mode(saved["mode"])
-        if mode is not None:
-            _require(_agree(rows(mode.x, mode.choice), saved["values"]), "estimates")
-        estimate = Estimate(
-            self._frame(saved["table"], rows.names),
-            saved["loglik"],
-            saved["interval_method"],
-            _findings(saved["findings"]),
-            mode,
-            tuple(saved["by_choice"].tolist()),
-        )
-        return PointEstimate(method, self.problem, estimate)
 
-    def _posterior(self, saved: dict[str, Any]) -> Posterior:
-        rows, chains = self.problem.all_rows, None
-        if arrays := saved["chains"]:
-            stats = {name: values.astype(kind) for name, kind, values in saved["stats"]}
-            x = np.ascontiguousarray(arrays["x"][..., self.order])
-            chains = Chains(x, arrays["z"], arrays["choice"], stats)
-            first = rows(*(part[:1] for part in chains.flat()))[0]
-            _require(_agree(first, saved["values"]), "draws")
-        findings = _findings(saved["findings"])
-        sample = Sample(
-            chains,
-            saved["sampler"],
-            findings,
-            saved["ess"],
-            saved["r_hat"],
-            saved.get("checked", ""),
-        )
-        posterior = Posterior(self.problem, sample)
-        table = self._frame(saved["table"], rows.names)
-        if "median" not in table:
-            table["median"] = posterior.centres(rows.names)["median"]
-        vars(posterior)["_table"] = table
-        return posterior
+def _row_draws(rows: RowNames, variables: dict[str, np.ndarray]) -> np.ndarray:
+    """By row, chain and draw. The file's names may be shortened, so they go by their order."""
+    arrays, parts = iter(variables.values()), []
+    for quantity in rows.quantities:
+        own = np.stack([next(arrays) for _ in quantity.names or [quantity.name]], axis=-1)
+        parts.append(np.moveaxis(own.reshape(*own.shape[:2], -1), -1, 0)[quantity.positions])
+    draws = np.concatenate(parts, dtype=float)
+    for row in np.flatnonzero(np.isfinite(rows.circle.turn)):  # an angle's lie around its peak
+        circle = rows.circle[row]
+        draws[row] -= circle.excess(draws[row] - circle.turn)
+    return draws
+
+
+def _posterior(problem: Problem, saved: Record, groups: dict[str, Any]) -> Posterior:
+    findings, attempts = (
+        records.findings_of(saved["findings"]),
+        records.attempts_of(saved["attempts"]),
+    )
+    sample = Sample(
+        None, saved["sampler"], findings, saved["ess"], saved["r_hat"], saved["checked"], attempts
+    )
+    if saved["first_draw"] is None:
+        return Posterior(problem, sample)
+    rows = _row_draws(problem.all_listed, groups["posterior"])
+    require(agree(rows[:, 0, 0], saved["first_draw"]), "draws")
+    stats = dict(groups.get("sample_stats", {}))
+    stats |= {} if saved["choice_shares"] is None else {"choice_shares": saved["choice_shares"]}
+    table = records.table_of(saved["table"], problem.all_listed.names)
+    draws = SavedDraws(rows, stats, table, dict(saved["held"]))
+    posterior = Posterior(problem, sample, draws)
+    if draws.held and not _holds(posterior):
+        return Posterior(problem, sample, replace(draws, held={}))
+    return posterior
+
+
+def _holds(posterior: Posterior) -> bool:
+    """Whether the free variables that were saved still give the reported draws."""
+    if not isinstance(bound := posterior.problem.source, Bound):
+        return True
+    values, wanted = posterior.parameters(1), posterior.quantities([0], wrapped=False)
+    if any(values[p.name].shape[1:] != p.shape for p in bound.parameters):
+        return False
+    found = Evaluator([quantity.value for quantity in bound.quantities])(values, 1)
+    return all(agree(now, wanted[q.name]) for q, now in zip(bound.quantities, found, strict=True))

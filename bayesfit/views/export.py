@@ -50,15 +50,15 @@ def fit_record(fit: Result) -> dict[str, Any]:
     """What docs/command-line.md lists."""
     record: dict[str, Any] = {
         "version": __version__,
-        "title": fit.model.title,
-        "model": str(fit.model),
+        "title": fit.title,
+        "model": fit.problem.outline.text,
         "observed": {
             line.name: {
-                "distribution": line.law.name,
-                "rows": len(line.data),
+                "distribution": line.distribution.partition("(")[0],
+                "rows": line.rows,
                 "labels": line.labels,
             }
-            for line in fit.problem.bound.observed
+            for line in fit.problem.outline.likelihoods
         },
         "level": fit.level,
         "seed": fit.seed,
@@ -66,6 +66,7 @@ def fit_record(fit: Result) -> dict[str, Any]:
     for method in fit.methods:
         details = _posterior(fit) if method == "posterior" else _point(fit, method)
         record[method] = {"converged": not is_doubtful(fit, method)} | details
+        record[method]["history"] = [asdict(attempt) for attempt in fit.attempts[method]]
     choices = choice_tables(fit).items()
     record["choices"] = {name: table.rename_axis("candidate") for name, table in choices}
     return record | {"findings": [asdict(finding) for finding in fit.findings]}
@@ -78,15 +79,15 @@ def _point(fit: Result, method: str) -> dict[str, Any]:
         "loglik": point.loglik,
         **criteria,
         "interval_method": point.interval_method,
-        "table": answer_rows(fit, method, fit.problem.rows.names).to_dict("index"),
+        "table": answer_rows(fit, method, fit.problem.listed.names).to_dict("index"),
     }
 
 
 def _posterior(fit: Result) -> dict[str, Any]:
-    names = fit.problem.rows.names
+    names = fit.problem.listed.names
     table = fit.posterior.summary(len(names))
     table["status"] = answer_rows(fit, "posterior", names)["status"]
-    chains, draws = fit.posterior.chains.choice.shape if has_draws(fit) else (0, 0)
+    chains, draws = fit.posterior.shape if has_draws(fit) else (0, 0)
     return {
         "sampler": fit.posterior.sampler,
         "chains": chains,

@@ -81,6 +81,6 @@ def findings_html(fit: Result) -> str:
 
 
 def fit_html(fit: Result) -> str:
-    title = f"<p><b>{as_html(fit.model.title)}</b></p>" if fit.model.title else ""
+    title = f"<p><b>{as_html(fit.title)}</b></p>" if fit.title else ""
     body = paragraphs(summary.heading(fit)) + comparison_html(fit, _MOST_ROWS) + findings_html(fit)
     return f"{OPENING}<style>{STYLE}</style>{title}{body}</div>"

@@ -10,10 +10,12 @@ from platform import python_version
 from bayesfit.analysis.explain import explain_bound
 from bayesfit.analysis.slices import Slices
 from bayesfit.errors import BayesfitError
+from bayesfit.model.bound import Bound
 from bayesfit.output import replacing
 from bayesfit.results.result import Result
 from bayesfit.version import __version__
 from bayesfit.views import summary
+from bayesfit.views.history import History
 from bayesfit.views.lettering import printable, printable_lines
 from bayesfit.views.notebook import (
     OPENING,
@@ -61,18 +63,19 @@ def write_report(fit: Result, path: str | PathLike[str]) -> None:
 
 
 def _page(fit: Result) -> str:
-    title = fit.model.title or "A fitted model"
+    title = fit.title or "A fitted model"
     versions = [f"bayesfit {__version__}", f"Python {python_version()}"]
     versions += [f"{name} {version(name)}" for name in _LIBRARIES]
     sections = {
         "Findings": findings_html(fit) or paragraphs(["None: no check raised a concern."]),
-        "Model": f"<pre>{escape(printable_lines(fit.model))}</pre>",
+        "Model": f"<pre>{escape(printable_lines(fit.problem.outline.text))}</pre>",
         "Estimates": comparison_html(fit, _MOST_ROWS),
         "Plots": "\n".join(_figures(fit)),
         "What the MLE and the MAP minimize": _mathematics(fit),
+        "How the answers were reached": f"<pre>{escape(repr(History(fit.attempts)))}</pre>",
         "Versions and seed": paragraphs([f"Seed {fit.seed}. {', '.join(versions)}."]),
     }
-    body = "\n".join(f"<h2>{name}</h2>\n{content}" for name, content in sections.items())
+    body = "\n".join(f"<h2>{name}</h2>\n{content}" for name, content in sections.items() if content)
     return f"""<!DOCTYPE html>
 <html lang="en">
 <head>
@@ -94,6 +97,8 @@ def _page(fit: Result) -> str:
 
 
 def _mathematics(fit: Result) -> str:
+    if fit.problem.outline.is_pymc:
+        return ""
     try:
         explanation = explain_bound(fit.problem.bound)
     except BayesfitError as error:
@@ -102,10 +107,10 @@ def _mathematics(fit: Result) -> str:
 
 
 def _subjects(fit: Result, kind: str) -> list[tuple[str, ...]]:
-    if kind == "curve":
+    if kind == "curve" and isinstance(fit.problem.source, Bound):
         slices = Slices(fit, chosen_line(fit, None))
         return [(name,) for name in slices.predictors if name not in slices.groups]
-    lines = fit.problem.bound.observed
+    lines = [line for line in fit.problem.outline.likelihoods if line.distribution]
     by_line = kind in ("posterior_predictive", "prior_predictive", "residuals") and len(lines) > 1
     return [(line.name,) for line in lines] if by_line else [()]
 

@@ -7,10 +7,9 @@ from math import inf, isfinite, isnan
 import numpy as np
 import pandas as pd
 
-from bayesfit.errors import listing
+from bayesfit.density.log_density import Likelihood
 from bayesfit.findings import METHOD_NAMES
-from bayesfit.language.distributions import BINARY
-from bayesfit.model.bound import Law, Observed
+from bayesfit.model.bound import Observed
 from bayesfit.results.choices import choice_tables
 from bayesfit.results.overview import answer_rows, has_draws, leading_rows
 from bayesfit.results.result import Result
@@ -28,6 +27,7 @@ STATUS_WORDS = {
 }
 _MOST_CANDIDATES = 12
 _MOST_CHOICES = 4
+_MOST_LINES = 5
 
 
 @dataclass(frozen=True)
@@ -59,37 +59,29 @@ def column_titles(fit: Result) -> list[tuple[str, str]]:
     ]
 
 
-def _law_name(law: Law) -> str:
-    parts = ", ".join(dict.fromkeys(map(_law_name, law.parts)))
-    return f"{law.name}({parts})" if parts else law.name
+def response_name(fit: Result, line: Observed | Likelihood) -> str:
+    outline = fit.problem.outline
+    return outline.responses[[each.name for each in outline.likelihoods].index(line.name)]
 
 
-def response_name(fit: Result, line: Observed) -> str:
-    """`log(y)`, or the column of labels, in place of the name that a formula made up for it."""
-    assert line.value is not None
-    if line.labels and len(line.value.columns) == 1:
-        return line.value.columns[0]
-    definition = fit.problem.bound.spec.declarations.get(line.name)
-    if definition is None or definition.random or len(text := definition.right.span.text) > 24:
-        return line.name
-    return text
-
-
-def _likelihood(fit: Result, line: Observed) -> str:
-    text = f"{response_name(fit, line)} ~ {_law_name(line.law)}, {plural(len(line.data), 'row')}"
-    if line.weights is not None:
+def _likelihood(fit: Result, line: Likelihood) -> str:
+    name = response_name(fit, line)
+    if not line.distribution:
+        return f"{name}, a Potential" + f" of {plural(line.rows, 'term')}" * (line.rows > 1)
+    text = f"{name} ~ {line.distribution}, {plural(line.rows, 'row')}"
+    if line.count != line.rows:
         text += f" (weighted to {line.count:,.10g})"
-    if len(line.labels) == 2 and line.law.distribution.support is BINARY:
+    if len(line.labels) == 2 and line.is_binary:
         text += f"; the success is `{line.labels[1]}`, against `{line.labels[0]}`"
     return text
 
 
 def heading(fit: Result) -> list[str]:
-    observed = fit.problem.bound.observed
-    more = [f"and {plural(len(observed) - 5, 'more observed line')}"] * (len(observed) > 5)
-    if latent := fit.problem.bound.options.latent:
-        more.append(f"Latent, and so integrated out of the MLE and the MAP: {listing(latent)}")
-    return [*(_likelihood(fit, line) for line in observed[:5]), *more]
+    outline = fit.problem.outline
+    lines = [_likelihood(fit, line) for line in outline.likelihoods[:_MOST_LINES]]
+    if more := len(outline.likelihoods) - len(lines):
+        lines.append(f"and {plural(more, 'more observed line')}")
+    return [*lines, *outline.notes]
 
 
 def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
@@ -119,7 +111,7 @@ def _cell(row: pd.Series, spread: float, is_choice: bool) -> Cell:
 
 def comparison(fit: Result, most: int) -> dict[str, list[Cell]]:
     """A cell for each method, for all the rows or, past `most`, for some of each quantity."""
-    rows = fit.problem.rows
+    rows = fit.problem.listed
     names = leading_rows(fit, most if len(rows.names) <= most else most // 3)
     tables = [answer_rows(fit, method, names) for method in fit.methods]
     choices, cells = set(rows.named(rows.kinds == "choice")), {}
@@ -134,7 +126,7 @@ def comparison(fit: Result, most: int) -> dict[str, list[Cell]]:
 
 def omissions(fit: Result, shown: int) -> Iterator[str]:
     """What the table leaves out, and where to find it."""
-    rows, effects = fit.problem.rows, fit.problem.effect_rows
+    rows, effects = fit.problem.listed, fit.problem.listed_effects
     if shown < len(rows.names):
         yield f"These are {shown} of {len(rows.names):,} rows; fit.compare() has them all."
         yield from _ranges(fit)
@@ -152,7 +144,7 @@ def _ranges(fit: Result) -> Iterator[str]:
     if method is None:
         return
     estimates = getattr(fit, method).table["estimate"]
-    for quantity in [q for q in fit.problem.rows.quantities if len(q.rows) > 8][:6]:
+    for quantity in [q for q in fit.problem.listed.quantities if len(q.rows) > 8][:6]:
         values = estimates[list(quantity.rows)].dropna()
         if len(values):
             zeros = int((values == 0).sum())
@@ -175,19 +167,17 @@ def facts(fit: Result) -> Iterator[str]:
                 "Posterior" if method == "posterior" else method.upper()
             )
     listed = [f"{' and '.join(names)}: {way}." for way, names in users.items()]
-    if listed and (fit.problem.density.size or fit.problem.density.effects):
+    if listed and fit.problem.outline.is_continuous:
         yield f"Brackets hold {percent(fit.level)} intervals. {' '.join(listed)}"
     if "mle" in fit.answers and isfinite((mle := fit.mle).loglik):
-        doubt = " (not converged)" if mle.mode.status == "not_converged" else ""
-        yield (
-            f"At the MLE{doubt}: log-likelihood {mle.loglik:z.2f}, AIC {mle.aic:z.2f}, "
-            f"BIC {mle.bic:z.2f}."
-        )
+        doubt = " (not converged)" if mle.estimate.status == "not_converged" else ""
+        bic = f", BIC {mle.bic:z.2f}" * isfinite(mle.bic)
+        yield f"At the MLE{doubt}: log-likelihood {mle.loglik:z.2f}, AIC {mle.aic:z.2f}{bic}."
 
 
 def choice_grids(fit: Result) -> Iterator[Grid]:
     tables = choice_tables(fit)
-    alone = len(tables) == 1 and not fit.problem.density.size
+    alone = len(tables) == 1 and not fit.problem.outline.has_parameters
     for name, whole in list(tables.items())[:_MOST_CHOICES]:
         table = whole.dropna(axis="columns", how="all")
         notes = [] if alone else ["Likelihood and product are at the other parameters' best."]

@@ -23,7 +23,7 @@ def fit_text(fit: Result) -> str:
     cells = summary.comparison(fit, _MOST_ROWS)
     titles = summary.column_titles(fit)
     blocks = [
-        wrap([*filter(None, [fit.model.title]), *summary.heading(fit)]),
+        wrap([*filter(None, [fit.title]), *summary.heading(fit)]),
         _side_by_side(titles, cells) or _stacked(titles, cells),
         wrap([*summary.omissions(fit, len(cells)), *summary.facts(fit)]),
         *(_aligned(grid.lines) + wrap([grid.note]) for grid in summary.choice_grids(fit)),

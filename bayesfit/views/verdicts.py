@@ -52,7 +52,7 @@ def _prior(fit: Result) -> Iterator[str]:
 
 def _unmeasured(fit: Result, measured: set[str]) -> Iterator[str]:
     """The rows whose MLE has no standard error to count in."""
-    rows, before, after = fit.problem.rows, fit.mle.table["estimate"], fit.map.table["estimate"]
+    rows, before, after = fit.problem.listed, fit.mle.table["estimate"], fit.map.table["estimate"]
     rest = (rows.kinds != "named") & ~before.index.isin(measured) & np.isfinite(after.to_numpy())
     finite = np.isfinite(before.to_numpy())
     changed = ~np.isclose(before, after, rtol=1e-6, atol=0)
@@ -68,13 +68,13 @@ def _unmeasured(fit: Result, measured: set[str]) -> Iterator[str]:
 def _chains(fit: Result) -> str:
     if not has_draws(fit):
         return ""
-    posterior, density = fit.posterior, fit.problem.density
-    if not density.size and not density.effects:
+    posterior = fit.posterior
+    if not fit.problem.outline.is_continuous:
         return "The posterior is exact: every candidate was weighed."
     sample = posterior.sample
     assert sample.ess is not None
     assert sample.r_hat is not None
-    chains, draws = posterior.chains.choice.shape
+    chains, draws = posterior.shape
     evidence = [f"{posterior.sampler}, {chains} chains of {draws:,} draws, seed {fit.seed}"]
     if np.isfinite(sample.ess).any():
         evidence.append(

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from bayesfit.backend.packing import Packing
-from bayesfit.backend.program import CELLS_IN_A_MICROSECOND
+from bayesfit.backend.program import CELLS_IN_A_MICROSECOND, PRODUCTS_IN_A_MICROSECOND
 from bayesfit.density.axes import Axes
 from bayesfit.density.log_density import Likelihood, LogDensity, Traits, Values
 from bayesfit.density.prior import Prior
@@ -20,6 +20,7 @@ from bayesfit.density.structured.split import NotSeparableError, Split
 from bayesfit.density.structured.subset import some_rows, without_idle_effects
 from bayesfit.density.structured.traits import find_traits, has_gaussian_effects
 from bayesfit.errors import SpecError
+from bayesfit.language.distributions import BINARY
 from bayesfit.model.bound import Bound, Law, Observed, Parameter, Quantity
 from bayesfit.model.evaluate import Evaluator
 from bayesfit.model.pointwise import pointwise_loglik
@@ -27,7 +28,6 @@ from bayesfit.model.prior_draws import prior_draws
 from bayesfit.model.values import Known, Value, walk
 
 _LONGEST_BLOCK = 12_000  # rows, past which a line's arrays no longer fit the processor's cache
-_PRODUCTS_IN_A_MICROSECOND = 5_000  # of a dense matrix
 _SPARSE_PENALTY = 4  # dense products that take as long as one sparse
 _TRIED_CHOICES = 50  # combinations, among which an index that is out of range would show
 _MOST_COLUMNS = 4  # of the predictors, among which starts are sought
@@ -41,8 +41,10 @@ def _law_name(law: Law) -> str:
 
 def _likelihood(line: Observed) -> Likelihood:
     discrete = line.law.core.distribution.discrete
-    sizes = len(line.data), line.count, line.data[0].size
-    return Likelihood(line.name, _law_name(line.law), *sizes, discrete, labels=line.labels)
+    facts = discrete, line.independent_rows, line.labels, line.law.distribution.support is BINARY
+    return Likelihood(
+        line.name, _law_name(line.law), len(line.data), line.count, line.data[0].size, *facts
+    )
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,7 +125,7 @@ class StructuredDensity(LogDensity):
             for p in line.predictors
         )
         cells = sum(line.cells for line in self.lines) + self.size
-        self.cost = cells / CELLS_IN_A_MICROSECOND + products / _PRODUCTS_IN_A_MICROSECOND
+        self.cost = cells / CELLS_IN_A_MICROSECOND + products / PRODUCTS_IN_A_MICROSECOND
 
     @cached_property
     def pieces(self) -> list[list[Block]]:
@@ -179,8 +181,10 @@ class StructuredDensity(LogDensity):
         outer = [p for p in self.bound.parameters if p.name not in self.effects]
         return prior_draws(outer, count, generator, given)
 
-    def pointwise(self, x: np.ndarray, choice: Any) -> list[np.ndarray]:
-        parameters = self.parameters(x, choice)
+    def pointwise(
+        self, x: np.ndarray, choice: Any, z: np.ndarray | None = None
+    ) -> list[np.ndarray]:
+        parameters = self.parameters(x, choice, z)
         return [pointwise_loglik(line, parameters, len(x)) for line in self.bound.observed]
 
     def columns(self) -> list[np.ndarray]:

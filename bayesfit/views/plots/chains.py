@@ -20,14 +20,14 @@ _BY_CHAIN = {"color": ["chain"], "overlay": ["chain"]}
 
 def _draws(fit: Result, names: Sequence[str], most: int) -> tuple[list[str], DataTree]:
     """The rows that vary, and their draws under neutral names, since ArviZ reads into names."""
-    chains = fit.posterior.chains
-    if not fit.problem.density.size and not fit.problem.density.effects:
+    stats = fit.posterior.stats
+    if not fit.problem.outline.is_continuous:
         raise NotComputedError("this posterior is exact, so it has no chains to check")
     draws = {row: fit.posterior.unwrapped_draws(row) for row in chosen_rows(fit, names, most)}
     draws = {row: values for row, values in draws.items() if 0 < np.ptp(values) < np.inf}
     if not draws:
         raise NotComputedError("the draws of these rows do not vary; name other rows")
-    diverging = chains.stats.get("diverging", np.zeros(chains.choice.shape)).astype(bool)
+    diverging = stats.get("diverging", np.zeros(fit.posterior.shape)).astype(bool)
     return list(draws), tree(
         posterior={f"v{i}": (SAMPLED, values) for i, values in enumerate(draws.values())},
         sample_stats={"diverging": (SAMPLED, diverging)},
@@ -37,7 +37,7 @@ def _draws(fit: Result, names: Sequence[str], most: int) -> tuple[list[str], Dat
 def _finish(figure: Figure, fit: Result, names: Sequence[str], rows: list[str]) -> Figure:
     for axes, row in zip(figure.axes, rows, strict=True):
         axes.set_title(label(row))
-    for chain, colour in enumerate(PALETTE[: len(fit.posterior.chains.x)]):
+    for chain, colour in enumerate(PALETTE[: fit.posterior.shape[0]]):
         figure.axes[0].plot([], [], color=colour, label=f"chain {chain}")
     note_omitted(figure, fit, names, _MOST_PANELS)
     legend(figure)
@@ -65,7 +65,7 @@ def rank(fit: Result, *names: str) -> Figure:
     figure, every = panels(len(rows))
     # ArviZ's test takes the draws as independent, so they are thinned until they nearly are.
     ess = np.nanmin(fit.posterior.sample.ess)  # type: ignore[arg-type]
-    step = int(np.clip(round(fit.posterior.chains.choice.size / ess), 1, 10))
+    step = int(np.clip(round(fit.posterior.size / ess), 1, 10))
     plot_rank(
         draws.isel(draw=slice(None, None, step)),
         sample_dims=SAMPLED,
@@ -114,7 +114,7 @@ def pairs(fit: Result, *names: str) -> Figure:
 
 
 def energy(fit: Result) -> Figure:
-    energies = fit.posterior.chains.stats.get("energy")
+    energies = fit.posterior.stats.get("energy")
     if energies is None:
         raise NotComputedError(
             f"only NUTS has an energy, and this fit's sampler was {fit.posterior.sampler}; fit "

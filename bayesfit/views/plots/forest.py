@@ -88,7 +88,7 @@ def _limits(table: pd.DataFrame) -> tuple[float, float]:
 
 
 def effects(fit: Result, *names: str) -> Figure:
-    known = {quantity.name: quantity for quantity in fit.problem.effect_rows.quantities}
+    known = {quantity.name: quantity for quantity in fit.problem.listed_effects.quantities}
     methods = usable_methods(fit)
     if not known or not methods:
         reason = "no answer" if known else "no group effects, such as (1 | site) would give it"

@@ -37,7 +37,7 @@ _MOST_BARS = 30
 
 def compare(fit: Result, *names: str) -> Figure:
     rows = chosen_rows(fit, names, _MOST_PANELS + 1)
-    if len(rows) > _MOST_PANELS or not set(rows) <= set(fit.problem.rows.names):
+    if len(rows) > _MOST_PANELS or not set(rows) <= set(fit.problem.listed.names):
         return forest(fit, *names)
     figure, every = panels(len(rows))
     choices, curves = choice_tables(fit), Curves(fit)
@@ -162,7 +162,7 @@ def _bars(axes: Axes, table: pd.DataFrame, answers: dict[str, pd.Series]) -> Non
 
 def profile(fit: Result, *names: str) -> Figure:
     fit.answer("mle")
-    kinds = dict(zip(fit.problem.rows.names, fit.problem.rows.kinds, strict=True))
+    kinds = dict(zip(fit.problem.listed.names, fit.problem.listed.kinds, strict=True))
     rows = [row for row in chosen_rows(fit, names, _MOST_PANELS, False) if kinds[row] != "choice"]
     roots = {row: signed_roots(fit, row) for row in rows}
     if all(curve is None for curve in roots.values()):

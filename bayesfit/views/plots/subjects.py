@@ -9,7 +9,7 @@ from bayesfit.analysis.lines import choose_line
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.model.bound import Observed
 from bayesfit.model.values import Known
-from bayesfit.results.overview import has_draws, leading_rows
+from bayesfit.results.overview import leading_rows
 from bayesfit.results.result import Result
 from bayesfit.views.summary import response_name
 
@@ -25,15 +25,15 @@ def chosen_rows(fit: Result, names: Sequence[str], most: int, effects: bool = Tr
     """The rows that `names` stand for, a vector for all of its own; with no names, the leading."""
     if not names:
         return leading_rows(fit, most)
-    rows = fit.problem.all_rows if effects else fit.problem.rows
+    rows = fit.problem.all_listed if effects else fit.problem.listed
     known = {q.name: q.rows for q in rows.quantities} | {row: (row,) for row in rows.names}
     found = dict.fromkeys(row for name in names for row in pick(name, known, "a row"))
     return list(found)[:most]
 
 
 def note_omitted(figure: Figure, fit: Result, names: Sequence[str], shown: int) -> None:
-    total = len(fit.problem.rows.names)
-    total = len(chosen_rows(fit, names, len(fit.problem.all_rows.names))) if names else total
+    total = len(fit.problem.listed.names)
+    total = len(chosen_rows(fit, names, len(fit.problem.all_listed.names))) if names else total
     if shown < total:
         figure.supylabel(f"{shown} of {total:,} rows; name others to see them", fontsize=9)
 
@@ -61,11 +61,7 @@ def cut_short(line: Observed) -> np.ndarray:
 
 def usable_methods(fit: Result) -> list[str]:
     """Those that have a point, or draws, to predict from."""
-    return [
-        method
-        for method in fit.methods
-        if (has_draws(fit) if method == "posterior" else getattr(fit, method).estimate.mode)
-    ]
+    return [method for method in fit.methods if fit.answer(method).exists]
 
 
 def chosen_method(fit: Result, method: str | None) -> str:

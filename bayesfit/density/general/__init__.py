@@ -1,0 +1,1 @@
+"""The log density of any PyMC model."""

@@ -1,0 +1,57 @@
+"""Where a large Hessian is not zero, and how to measure it with few products."""
+
+from collections.abc import Callable, Sequence
+from math import isqrt
+
+import numpy as np
+from scipy import sparse
+
+Product = Callable[[np.ndarray], np.ndarray]  # a symmetric matrix times each of some rows
+_DIRECT = 100  # columns, up to which each is simply looked at
+_MOST_CANDIDATES = 30_000_000  # entries, past which looking at every column is no slower
+_AT_A_TIME = 2_000_000  # numbers
+
+
+def _touched(products: Sequence[Product], colours: np.ndarray) -> sparse.csr_array:
+    """For each row and colour, whether the row has an entry in a column of that colour."""
+    weights = np.random.default_rng(0).uniform(1, 2, len(colours))  # so that none cancel
+    count, step, parts = colours.max() + 1, max(_AT_A_TIME // len(colours), 1), []
+    for start in range(0, count, step):
+        seeds = (colours == np.arange(start, min(start + step, count))[:, None]) * weights
+        parts.append(sparse.csr_array(np.any([each(seeds) != 0 for each in products], axis=0)))
+    return sparse.vstack(parts).T.tocsr()
+
+
+def candidates(products: Sequence[Product], size: int) -> sparse.csr_array:
+    """A symmetric pattern that holds those of all the matrices.
+
+    A column's number has two digits in a base near the root of `size`. Probing each digit's values
+    takes twice that many products, and an entry is possible only if both of its digits were seen
+    (Griewank and Mitev 2002).
+    """
+    every, base = np.arange(size), isqrt(size) + 1
+    if size > _DIRECT:
+        high, low = (_touched(products, digit) for digit in np.divmod(every, base))
+        if np.diff(high.indptr) @ np.diff(low.indptr).astype(float) < _MOST_CANDIDATES:
+            rows, digits = high.nonzero()
+            pairs = low[rows].tocoo()
+            rows, columns = rows[pairs.row], digits[pairs.row] * base + pairs.col
+            kept = columns < size
+            found = sparse.csr_array(
+                (np.ones(kept.sum(), bool), (rows[kept], columns[kept])), (size, size)
+            )
+            return found.multiply(found.T) + sparse.eye_array(size, dtype=bool)
+    found = _touched(products, every)
+    return found + found.T + sparse.eye_array(size, dtype=bool)
+
+
+def greedy_colours(pattern: sparse.csr_array) -> np.ndarray:
+    """Colours of which no row has two entries (Curtis, Powell and Reid 1974)."""
+    conflicts = (pattern @ pattern).tocsr()
+    colours = np.full(pattern.shape[0], -1)
+    for j in range(len(colours)):
+        taken = set(
+            colours[conflicts.indices[conflicts.indptr[j] : conflicts.indptr[j + 1]]].tolist()
+        )
+        colours[j] = next(k for k in range(len(taken) + 1) if k not in taken)
+    return colours

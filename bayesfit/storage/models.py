@@ -1,0 +1,54 @@
+"""A saved fit's model, built again from its record or given by the user."""
+
+from dataclasses import replace
+from typing import Any
+
+import numpy as np
+
+from bayesfit.binding.binder import bind
+from bayesfit.binding.encodings import encodings
+from bayesfit.data.table import Column, Table
+from bayesfit.errors import DataError
+from bayesfit.language.spec import parse
+from bayesfit.model.bound import Bound
+from bayesfit.model.options import Options
+from bayesfit.storage.records import Record, agree
+from bayesfit.wrapping.wrapped import Wrapped, wrap
+
+
+def require(holds: Any, what: str) -> None:
+    if not holds:
+        raise DataError(f"the {what} differ")
+
+
+def saved_table(record: Record) -> Table:
+    return Table.from_columns(
+        Column(**entry | {k: tuple(entry.get(k, ())) for k in ("levels", "declared")})
+        for entry in record["columns"]
+    )
+
+
+def bound_again(record: Record) -> Bound:
+    """The spec as written tells which priors were defaults. If those have changed since, the one
+    with all its priors stands.
+    """
+    table, turns = saved_table(record), dict(record["turns"])
+    options = Options(record["weights"], tuple(record["latent"]), turns, record["format_1"])
+    bound = bind(parse(record["written_spec"]), table, options)
+    if str(bound.spec) != record["spec"]:
+        bound = bind(parse(record["spec"]), table, options)
+    current = encodings(bound)
+    for subject, labels, numbers in record["encodings"]:
+        same = (s == subject and w == labels and agree(n, numbers) for s, w, n in current)
+        require(any(same), f"encodings of {subject}")
+    marked = (replace(p, default=p.name in record["defaults"]) for p in bound.parameters)
+    return replace(bound, parameters=tuple(marked))
+
+
+def wrapped_again(record: Record, model: Any) -> Wrapped:
+    latent = None if record["latent"] is None else tuple(record["latent"])
+    wrapped = wrap(model, latent, dict(record["turns"]))
+    now, saved = {t.name: t.example for t in wrapped.declared.observed}, dict(record["observed"])
+    require(now.keys() == saved.keys(), "observed variables")
+    require(all(np.array_equal(now[name], saved[name]) for name in now), "observed values")
+    return wrapped
