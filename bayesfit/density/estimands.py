@@ -36,7 +36,12 @@ class Estimands(RowNames):
     def __init__(self, density: LogDensity, quantities: Sequence[Quantity]) -> None:
         super().__init__(quantities)
         self.density = density
-        plain = {row for p in density.prior.continuous if not p.is_coupled for row in p.rows}
+        plain = {
+            row
+            for p in density.prior.continuous
+            if not (p.is_coupled or p.limits)
+            for row in p.rows
+        }
         # Whether the row is a monotone function of one linear combination of the coordinates.
         self._owners = [quantity for quantity in quantities for _ in quantity.rows]
         prior = density.prior
@@ -52,7 +57,10 @@ class Estimands(RowNames):
 
     def coordinates_of(self, row: int) -> np.ndarray:
         """Which coordinates the row may depend on."""
-        return self.density.prior.mask(self._owners[row].value.unknowns)
+        prior, names = self.density.prior, set(self._owners[row].value.unknowns)
+        for parameter in reversed(prior.continuous):
+            names |= parameter.limits if parameter.name in names else set()
+        return prior.mask(names)
 
     def arrays(
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None

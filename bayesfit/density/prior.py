@@ -29,7 +29,8 @@ PAST_THE_EDGE = 2000.0  # a coordinate at which every transform has rounded to i
 class Variable:
     """A parameter, as the algorithms know it.
 
-    `parents` are those that its prior depends on. A discrete one takes the whole numbers in
+    `parents` are those that its prior depends on, and `limits` those that its support does.
+    A discrete one takes the whole numbers in
     `states`. `rows` names its elements where the user sees them unchanged, and `default` marks a
     prior that bayesfit chose. `has_kink` is for a Laplace prior with a fixed centre.
     """
@@ -45,6 +46,7 @@ class Variable:
     improper: bool = False
     uniform: bool = False
     has_kink: bool = False
+    limits: frozenset[str] = frozenset()
 
     @property
     def size(self) -> int:

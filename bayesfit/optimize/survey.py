@@ -21,6 +21,8 @@ from bayesfit.optimize.tempering import Stage, mixture_density, resample, temper
 _ROWS, _POINTS = 200, 500
 _WORK = 40_000  # microseconds for a population of the first look, which nobody notices
 _ROWS_FOR_A_PARAMETER = 10  # fewer would leave a subset's posterior close to the prior
+_STAGES = 30  # about how many the two populations take together
+_MOST_WORK = 10_000_000  # microseconds of tempering, where the rows cannot be thinned
 _MOST_TEMPERED = 40  # dimensions, past which random moves no longer carry a population
 _MOST_MOVES = 12  # at each stage
 _SLICE_POINTS, _SLICE_MOVES = 64, 3
@@ -79,6 +81,11 @@ class Survey:
         self.moves = min(2 + size, _MOST_MOVES) if size <= _MOST_TEMPERED else 0
         if self.is_slice:  # spreads and shapes alone make a simple landscape
             self.count, self.moves = _SLICE_POINTS * effort, min(self.moves, _SLICE_MOVES)
+        if (
+            self.has_all_rows
+            and _STAGES * self.count * self.moves * self.landscape.cost > _MOST_WORK * effort
+        ):
+            self.moves = 0  # the first draws alone then show where to climb from
         wide = whole_support(density, anchor, max(self.count, _OUTLINE), self.generator)
         self._drawn = from_prior(density, choice, wide, self.free, self.generator)[:, self.free]
         self._wide = np.vstack([wide[:, self.free], self._drawn])

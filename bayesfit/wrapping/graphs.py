@@ -96,7 +96,7 @@ def record_of(variable: Any) -> Distribution | None:
 
 def distribution_name(variable: Any) -> str:
     op = variable.owner.op
-    name = getattr(op, "_print_name", ("",))[0]
+    name = getattr(op, "_print_name", ("",))[0].partition("_")[0]
     record = record_of(variable)
     return (
         record.name

@@ -107,6 +107,7 @@ def transformed(
     transform: Any,
     turn: np.ndarray | None = None,
     centred: bool = False,
+    probes: bool = True,
 ) -> Unconstrained:
     """An angle's support is moved round by `turn`. If `centred`, 0 is its prior's centre."""
     inputs, given = term.variable.owner.inputs, pt.tensor(dtype="float64", shape=term.example.shape)
@@ -128,7 +129,7 @@ def transformed(
         is_circular = term.record and term.record.circular
         inside = pt.arctan2(pt.sin(value), pt.cos(value)) if is_circular else inside
     (log_density,) = graphs.substituted([term.log_density], {term.value: as_value(term, inside)})
-    walled = not (centred or term.arguments)
+    walled = probes and not (centred or term.arguments)
     if walled:
         evaluate = _at_the_centre(model, [log_density], [point])
         moves = [s * m for m in (_PROBES_IF_TRANSFORMED if transform else _PROBES) for s in (1, -1)]

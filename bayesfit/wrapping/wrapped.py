@@ -17,6 +17,7 @@ from bayesfit.model.bound import Circle, Quantity
 from bayesfit.model.values import Axis, Shape, Value
 from bayesfit.wrapping import graphs
 from bayesfit.wrapping import unconstrained as coordinates
+from bayesfit.wrapping.covariance import covariance, is_covariance
 from bayesfit.wrapping.declared import Declared, read_model
 from bayesfit.wrapping.latent import find_latent, non_centred, unobserved
 from bayesfit.wrapping.unconstrained import Unconstrained
@@ -177,12 +178,20 @@ def _wrap(
     model = read_model(source)
     if sum(term.example.size for term in model.free) > limits.PARAMETERS:
         raise SpecError(f"the model has more than the limit of {limits.PARAMETERS:,} parameters")
+    terms = {term.name: term for term in model.free}
     chosen = {variable.name: source.rvs_to_transforms[variable] for variable in source.free_RVs}
     transforms = {t.name: coordinates.transform_of(t, chosen[t.name]) for t in model.free}
     constrained = {name for name, transform in transforms.items() if transform is not None}
     coupled = {name for name in constrained if transforms[name].ndim_supp}
     scaled = non_centred(model, constrained)
     latent, predictions = find_latent(model, scaled, coupled, named), unobserved(model)
+    parents = frozenset().union(
+        *(
+            model.parents[n] | scaled.get(n, set())
+            for n in latent
+            if n not in predictions and not model.is_imputed(terms[n])
+        )
+    )
     forms, left_out, causes, combinations = {}, set[str](), {}, 1.0
     for term in model.free:
         name = term.name
@@ -195,6 +204,8 @@ def _wrap(
             combinations *= float(len(forms[name].states)) ** term.example.size
             if combinations > limits.CHOICE_COMBINATIONS:
                 raise coordinates.too_many_values(name)
+        elif name not in latent and is_covariance(term):
+            forms[name] = covariance(model, term, name in parents)
         elif name not in latent:
             forms[name] = coordinates.transformed(model, term, transforms[name], turns.get(name))
         else:
@@ -209,7 +220,6 @@ def _wrap(
                 forms[name], causes[name] = form, term.distribution
     latent = [name for name in latent if name in forms]
     apart = [] if causes else latent
-    parents = frozenset().union(*(model.parents[n] | scaled.get(n, set()) for n in apart))
     initial = {
         variable.name: source.rvs_to_initial_values[variable] for variable in source.free_RVs
     }

@@ -19,7 +19,7 @@ _LONGEST, _REMEASUREMENTS = 1e3, 3  # such steps' length in standard errors, as 
 _CHECKING_STEPS = 10.0 ** np.arange(-3, -12, -1)  # one of these suits any units
 _AGREEMENT = 1e-3  # far above a difference's error, and far below that of a wrong formula
 _CELLS_AT_A_TIME = 2_000_000
-_NO_DERIVATIVE = (NotImplementedError, NullTypeGradError)
+_NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, TypeError)
 
 
 def _batch(vectors: Vectors) -> tuple[int, ...]:

@@ -29,6 +29,7 @@ def _variable(model: Wrapped, each: Unconstrained, rows: Mapping[str, tuple[str,
         improper=bool(record and record.improper),
         uniform=bool(record and record.uniform),
         has_kink=_has_kink(model, each),
+        limits=model.unknowns([term.value]) - {term.name},
     )
 
 

@@ -11,6 +11,7 @@ from pymc.distributions.distribution import support_point
 from bayesfit.density.prior import Prior, PriorGraph, PriorPrograms, Variable
 from bayesfit.model.bound import Parameter
 from bayesfit.model.graph import Graph, compiled, input_arrays
+from bayesfit.model.laws import support
 from bayesfit.model.pymc_model import Bounds, add_parameter, fixed_bounds
 from bayesfit.model.values import Value, walk
 
@@ -73,6 +74,7 @@ def _variable(parameter: Parameter, transform: Any) -> Variable:
         law.core.distribution.improper,
         law.distribution.uniform,
         _has_kink(parameter),
+        frozenset().union(*(end.unknowns for end in support(law))),
     )
 
 
