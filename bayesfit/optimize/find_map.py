@@ -1,4 +1,4 @@
-"""The search itself, by `pm.find_MAP`.
+"""The climb, by `pm.find_MAP` and its L-BFGS-B (Byrd, Lu, Nocedal and Zhu 1995).
 
 It is given the model's log density in coordinates where the curvature at the start is 1 in every
 direction. That makes it indifferent to units, and spares it from compiling the density again.
@@ -23,6 +23,8 @@ from bayesfit.optimize.newton import Trail, whiten
 
 Gradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
 _LARGEST_LOG_MOVE = 12.0
+# Ordinary models converge in tens. On a ridge, which needs more, Newton's steps do better.
+_MOST_ITERATIONS = 200
 
 
 class _InterruptedError(BaseException):
@@ -47,41 +49,43 @@ class _LogDensity(Op):
         return [cotangents[0] * outputs[1]]
 
 
-def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
-    """The highest point that L-BFGS-B reaches from zero. Without `bounds`, its first step has
-    length 1.
+def find_map(gradient: Gradient, size: int, **options: Any) -> tuple[np.ndarray, int]:
+    """The point that `pm.find_MAP` returns from zero, and its number of iterations. Without
+    `bounds`, its first step has length 1.
     """
-    best: list[Any] = [-np.inf, np.zeros(size)]
     seen: dict[bytes, tuple[float, np.ndarray]] = {}
+    iterate, height, iterations = np.zeros(size), 0.0, 0
 
-    def recorded(u: np.ndarray) -> tuple[float, np.ndarray]:
+    def finite(u: np.ndarray) -> tuple[float, np.ndarray]:
         if (key := u.tobytes()) not in seen:
             seen.clear()
             value, slope = gradient(u)
-            if np.isfinite(value) and value > best[0]:
-                best[:] = value, u.copy()
             if not np.isfinite(value):  # its line search needs a finite slope to back away on
-                away = u - best[1]
-                fall = 10 + abs(best[0]) if np.isfinite(best[0]) else 0.0
-                value, slope = (
-                    np.nan_to_num(best[0], neginf=0) - fall,
-                    -2 * fall * away / max(away @ away, 1e-300),
-                )
+                away, fall = u - iterate, 10 + abs(height)
+                value, slope = height - fall, -2 * fall * away / max(away @ away, 1e-300)
             seen[key] = value, slope
         return seen[key]
+
+    def advance(result: Any) -> None:
+        nonlocal iterate, height, iterations
+        iterate, height, iterations = result.x.copy(), -float(result.fun), iterations + 1
+
+    height = finite(iterate)[0]
 
     mode = Mode("py", RewriteDatabaseQuery(include=["merge"]))
     chatter = logging.getLogger("better_optimize")
     with building(), serial_scipy(), pm.Model(model=None) as model:
-        node = _LogDensity(recorded)
+        node = _LogDensity(finite)
         pm.Potential("log_density", node(pm.Flat("point", shape=size))[0])
         level = chatter.level
         chatter.setLevel(logging.CRITICAL)
         try:
-            pm.find_MAP(
+            found = pm.find_MAP(
                 model=model,
                 jitter=False,
                 progressbar=False,
+                return_inferencedata=False,
+                callback=advance,
                 compile_kwargs={"mode": mode},
                 **options,
             )
@@ -90,20 +94,20 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> np.ndarray:
         finally:
             chatter.setLevel(level)
             del node.gradient  # the graph has cycles, which would keep the data in memory
-    return best[1]
+    return found["point"], iterations
 
 
 def ascend(
     objective: Objective, x: np.ndarray, trail: Trail, basis: np.ndarray | None
-) -> np.ndarray:
-    """Up from `x`. `basis` is an earlier whitening, if there is one."""
+) -> tuple[np.ndarray, int]:
+    """Up from `x`, as `find_map`. `basis` is an earlier whitening, if there is one."""
     start, slope = objective.gradient(x)
     if not np.isfinite(start):
-        return x
+        return x, 0
     if basis is None:
         basis = whiten(objective, x, np.zeros((len(x), 0)), slope).basis
     if not basis.shape[1]:
-        return x
+        return x, 0
     distance = max(float(np.linalg.norm(slope @ basis)), 1e-6)
     scaled = basis * distance
 
@@ -116,5 +120,6 @@ def ascend(
             trail.append((value, x + move))
         return value - start, turned @ scaled
 
-    options = {"maxiter": 25 if objective.cheap else 60, "gtol": 1e-4 * distance, "ftol": 1e-12}
-    return x + scaled @ find_map(gradient, basis.shape[1], **options)
+    options = {"maxiter": _MOST_ITERATIONS, "gtol": 1e-4 * distance, "ftol": 1e-12}
+    u, iterations = find_map(gradient, basis.shape[1], **options)
+    return x + scaled @ u, iterations

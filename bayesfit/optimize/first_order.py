@@ -43,18 +43,22 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
     return x + objective.density.unsaturated(x, move, objective.choice)
 
 
-def first_order(objective: Objective, x: np.ndarray) -> Mode:
-    """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step."""
+def first_order(objective: Objective, x: np.ndarray) -> tuple[Mode, int]:
+    """The mode that L-BFGS reaches from `x`, checked by a Hessian-free Newton step (Nocedal and
+    Wright 2006, section 7.1); and its number of iterations.
+    """
     if (start := possible(objective, x)) is None:
-        return Mode(x, -np.inf, objective.choice, None, "not_converged")
+        return Mode(x, -np.inf, objective.choice, None, "not_converged"), 0
     climber = _Climber(objective, scan_logs(objective, start))
     traits = objective.density.traits
     quick = objective.cost > _EXPENSIVE or objective.target == "posterior"
     if traits.layered or traits.nonsmooth:
-        return climber.climb(climber.start, _ROUGH if quick or traits.nonsmooth else _CLOSE)
-    if _may_lack_a_peak(objective):
-        return _examined(climber)
-    return climber.climb(climber.start, _ROUGH if quick else _EXACT)
+        mode = climber.climb(climber.start, _ROUGH if quick or traits.nonsmooth else _CLOSE)
+    elif _may_lack_a_peak(objective):
+        mode = _examined(climber)
+    else:
+        mode = climber.climb(climber.start, _ROUGH if quick else _EXACT)
+    return mode, climber.iterations
 
 
 def _may_lack_a_peak(objective: Objective) -> bool:
@@ -93,7 +97,7 @@ class _Climber:
         self.preconditioner = objective.density.preconditioner(objective, kinked)
         if kinks is not None and objective.target == "posterior":
             objective = Unkinked(objective, kinks)
-        self.objective, self.start = objective, start
+        self.objective, self.start, self.iterations = objective, start, 0
         discrete = all(each.discrete for each in objective.density.likelihoods)
         self.ceiling = _CERTAINTY if discrete and objective.target == "mle" else np.inf
 
@@ -108,9 +112,10 @@ class _Climber:
             options = {"maxiter": iterations, "ftol": tolerance, "gtol": 0.0}
             allowed = self.counted.evaluations + iterations
             if (kinks := self._kinks(x)) is None:
-                x = self._ascend(x, axes, options)
+                x, taken = self._ascend(x, axes, options)
             else:
-                x = climb_with_kinks(objective, x, kinks, axes, **options)
+                x, taken = climb_with_kinks(objective, x, kinks, axes, **options)
+            self.iterations += taken
             value = objective.value(x)
             if (mode := self._without_peak(x, value)) is not None:
                 return mode
@@ -143,7 +148,7 @@ class _Climber:
             return replace(self._mode(x, value), status="unbounded", edge=-1.0 * fallen)
         return None
 
-    def _ascend(self, x: np.ndarray, axes: Axes, options: dict[str, float]) -> np.ndarray:
+    def _ascend(self, x: np.ndarray, axes: Axes, options: dict) -> tuple[np.ndarray, int]:
         objective = self.objective
         # L-BFGS takes a first step of length 1, which this makes the Newton step.
         distance = max(float(np.linalg.norm(axes.slope(objective.gradient(x)[1]))), 1e-12)
@@ -152,7 +157,8 @@ class _Climber:
             value, slope = objective.gradient(x + axes.move(distance * u))
             return value, axes.slope(slope) * (distance if value < self.ceiling else 0.0)
 
-        return x + axes.move(distance * find_map(gradient, len(x), **options))
+        u, iterations = find_map(gradient, len(x), **options)
+        return x + axes.move(distance * u), iterations
 
 
 def _newton_step(

@@ -73,7 +73,7 @@ class Unkinked(Objective):
 
 def climb_with_kinks(
     objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes | np.ndarray, **options: float
-) -> np.ndarray:
+) -> tuple[np.ndarray, int]:
     """Each kinked coordinate is split into its parts above and below the centre, neither of which
     may be negative. The objective is smooth in those, and a part that stops at its bound is
     exactly 0. `axes` may be just each coordinate's scale.
@@ -107,7 +107,8 @@ def climb_with_kinks(
 
     bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
     options = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15} | options
-    return unpack(find_map(gradient, size + count, bounds=bounds, **options))[0]
+    u, iterations = find_map(gradient, size + count, bounds=bounds, **options)
+    return unpack(u)[0], iterations
 
 
 def misplaced(objective: Objective, x: np.ndarray, kinks: Kinks, sides: np.ndarray) -> np.ndarray:

@@ -40,6 +40,8 @@ class Peaks:
         self.density = objective.density
         self.modes: list[Mode] = []  # in the order of `_ranked`, without spikes
         self._every: list[Mode] = []
+        self.iterations: dict[Mode, int] = {}  # of `pm.find_MAP`, for the modes that it led to
+        self._approaches: dict[Mode, tuple[np.ndarray, Trail]] = {}  # for the scouted ones
         # Effects at zero, on few rows: a cheap likeness that finds the right neighbourhood.
         self.plain = Objective(self.density, objective.target, objective.choice)
         self.sketch = self.plain
@@ -93,21 +95,27 @@ class Peaks:
     def _finish(self, x: np.ndarray, trail: Trail) -> Mode:
         objective = self.objective
         if is_large(self.density):
-            return first_order(objective, x)
+            return self._counted(*first_order(objective, x))
         if (kinks := find_kinks(objective, x)) is None:
             return classify_optimum(objective, x, self.origin, trail)
         if objective.target == "posterior":
             return classify_optimum(Unkinked(objective, kinks), x, self.origin, trail)
+        total = 0
         for _ in range(6):
-            x = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
+            x, iterations = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
+            total += iterations
             sides = np.sign(x[kinks.places] - kinks.centres)
             zeros = tuple(kinks.places[sides == 0].tolist())
             mode = classify_optimum(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
             kinks = find_kinks(objective, mode.x) or kinks
             if mode.status != "found" or not misplaced(objective, mode.x, kinks, sides).any():
-                return mode
+                return self._counted(mode, total)
             x = mode.x
-        return replace(mode, status="not_converged")
+        return self._counted(replace(mode, status="not_converged"), total)
+
+    def _counted(self, mode: Mode, iterations: int) -> Mode:
+        self.iterations[mode] = iterations
+        return mode
 
     def begin(self, earlier: Mode | None, guess: np.ndarray | None = None) -> None:
         """The main ascent: from another target's peak if that is usable, or else from a guess."""
@@ -122,20 +130,35 @@ class Peaks:
             self._keep(self.quick(None))
         elif is_large(self.density):
             x = earlier.x if earlier else break_symmetry(objective, self.origin)
-            self._keep(first_order(objective, x))
+            self._keep(self._finish(x, []))
         else:
             if earlier:
                 whitens = earlier.is_regular and not earlier.zeros and not objective.cheap
-                self._ascend(earlier.inside, earlier.basis if whitens else None)
+                self._keep(self._climb(earlier.inside, [], earlier.basis if whitens else None))
             if not earlier or self.modes[0].status == "not_converged":
-                self._ascend(self.first_guess if guess is None else guess, None)
+                self._keep(self._climb(self.first_guess if guess is None else guess, []))
             self.climb_from(self._past_edges(self.modes[0]), scout=False)
 
-    def _ascend(self, x: np.ndarray | None, basis: np.ndarray | None) -> None:
-        trail: Trail = []
-        if x is not None and self.objective.target != "posterior" and not self._has_kinks:
-            x = ascend(self.objective, x, trail, basis)
-        self._keep(self._nowhere() if x is None else self._finish(x, trail))
+    def _climb(self, x: np.ndarray | None, trail: Trail, basis: np.ndarray | None = None) -> Mode:
+        if x is None:
+            return self._nowhere()
+        if self.objective.target == "posterior" or self._has_kinks:
+            return self._finish(x, trail)
+        x, iterations = ascend(self.objective, x, trail, basis)
+        return self._counted(self._finish(x, trail), iterations)
+
+    def through_find_map(self, mode: Mode) -> Mode:
+        """A mode that scouting found, climbed to again by `pm.find_MAP`. A call takes tens of
+        milliseconds, so only the reported mode gets one. It stands if that climb ends lower.
+        """
+        is_estimate = self.objective.target != "posterior" and mode.value > -np.inf
+        if mode in self.iterations or not (is_estimate and self.density.size):
+            return mode
+        x, trail = self._approaches.get(mode, (mode.inside, []))
+        # Among kinks and steps, a second climb from afar would seldom end in the same place.
+        again = self._climb(mode.x if self.density.traits.nonsmooth else x, list(trail))
+        is_as_good = again.status == mode.status and again.value > mode.value - _TIE
+        return again if is_as_good else mode
 
     def _past_edges(self, mode: Mode) -> list[np.ndarray]:
         """On an edge, another parameter can cease to matter, yet decide whether leaving it pays:
@@ -168,7 +191,8 @@ class Peaks:
             count = len(self._every)
             top = self._scouted(x, trail) if scout and not self.density.traits.nonsmooth else x
             if top is not None and np.isfinite(self.objective.value(top)):
-                self._keep(self._finish(top, trail))
+                self._keep(mode := self._finish(top, list(trail)))
+                self._approaches[mode] = top, trail
             fruitless = fruitless + 1 if len(self._every) == count else 0
             if fruitless == _PATIENCE:
                 break

@@ -45,6 +45,9 @@ class Searcher:
         self.choices = range(len(density.prior.combinations))
         self._pools: dict[int, Pool] = {}
 
+    def _pool(self, choice: int) -> Pool:
+        return self._pools.setdefault(choice, Pool(self.density, self.start, choice))
+
     def _quick(self, target: Target, earlier: list[Mode] | list[None]) -> list[Mode]:
         objectives = (make_objective(self.density, target, k) for k in self.choices)
         return [Peaks(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)]
@@ -62,16 +65,19 @@ class Searcher:
                 each = dict(enumerate(maps if target == "map" else self._quick(target, maps)))
                 ranked = sorted(each, key=lambda k: -each[k].value)[:_SEARCHED_CHOICES]
                 searched = [k for k in ranked if each[k].value > -np.inf and self.density.size]
-            pools = [self._pools.setdefault(k, Pool(self.density, self.start, k)) for k in searched]
+            pools = [self._pool(k) for k in searched]
             others: list[Mode] = []
             for pool in pools:
                 begin = self._quick_maps[pool.choice] if len(self.choices) > 1 else earlier
                 each[pool.choice], *rest = pool.modes(target, begin)
                 others += rest
             modes = [*each.values(), *others]
+            modes = sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes
+            pool = self._pool(modes[0].choice)
+            modes[0] = each[pool.choice] = pool.peaks[target].through_find_map(modes[0])
             surveys = [pool.survey for pool in pools if pool.survey and target == "posterior"]
             return Search(
-                tuple(sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes),
+                tuple(modes),
                 tuple(each.values()),
                 all(pool.has_one_peak(target) for pool in pools),
                 not any(target in pool.unsettled for pool in pools),

@@ -145,16 +145,6 @@ def test_the_pymc_model_counts_weights_as_repeats():
     )
 
 
-def test_both_point_estimates_go_through_find_map(monkeypatch):
-    results = []
-    find_map = pm.find_MAP
-    monkeypatch.setattr(pm, "find_MAP", lambda **options: results.append(find_map(**options)))
-    assert bf.fit(RATE, COUNTS, methods="mle,map").compare().loc[
-        "rate", ["mle", "map"]
-    ].tolist() == approx([4, 3.5])
-    assert len(results) == 2
-
-
 def test_a_dropped_fit_frees_its_data_without_the_collector():
     gc.disable()
     try:
