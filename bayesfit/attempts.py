@@ -11,3 +11,7 @@ class Attempt:
     method: str
     used: bool
     reason: str
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'s' * (count != 1)}"

@@ -5,7 +5,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 from scipy import special
 
-from bayesfit.attempts import Attempt
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.estimands import Estimands
 from bayesfit.density.objective import Objective
 from bayesfit.density.prior import PAST_THE_EDGE
@@ -13,7 +13,7 @@ from bayesfit.intervals.interior import MANY, is_singular
 from bayesfit.intervals.profile import Profiler
 from bayesfit.intervals.row_estimates import RowEstimates, row_estimates
 from bayesfit.intervals.small_samples import Cutoffs, find_cutoffs, residual_freedom
-from bayesfit.intervals.wald import departs, wald
+from bayesfit.intervals.wald import AGREEMENT, departs, wald
 from bayesfit.optimize.kinks import smooth_near
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
@@ -27,7 +27,7 @@ _AMPLE_INFORMATION = 10
 _MOST_ADJUSTED = 100  # parameters; each end takes a Hessian
 _NEGLIGIBLE = 1e-4  # a candidate's likelihood, as a share of the best one's
 _STILL_LOG = 1e-3  # a spread that moves no further is no part of a runaway
-_WALD = "Wald, on the unconstrained scale"
+_WALD, _PROFILE = "Wald, on the unconstrained scale", "profile"
 
 
 @dataclass(frozen=True, eq=False)
@@ -46,21 +46,51 @@ def intervals(
     mode, density = found.best, objective.density
     if mode.basis is None:
         none = np.full((2, len(rows.names)), np.nan)
-        return Intervals(none, at_mode.errors, "none, as the model is too large")
+        unused = Attempt("intervals", "Wald", False, f"no Hessian of {density.size:,} parameters")
+        return Intervals(none, at_mode.errors, "none, as the model is too large", (unused,))
+    attempts: list[Attempt] = []
+
+    def record(method: str, used: bool, chosen: np.ndarray, why: str) -> None:
+        if chosen.any():
+            reason = f"for {counted(int(chosen.sum()), 'row')}, {why}"
+            attempts.append(Attempt("intervals", method, used, reason))
+
     cutoffs = find_cutoffs(objective, rows, mode, at_mode, level)
     ends, profiled = wald(rows, mode, at_mode, cutoffs.multiples)
     rest, ways, adjusts = at_mode.ordinary, [], False
+    why_profile, why_wald = "whose value turns, as a ratio may", "as a MAP claims no coverage"
     if objective.target == "mle":
         exact, name = _exact(objective, rows, mode, at_mode, level, ends)
         rest, ways = rest & ~exact, [name] * bool(exact.any())
+        record(name, True, exact, "as the model is Normal and linear")
         adjusts = cutoffs.freedom is None and _has_few_counts(objective, mode)
         if adjusts or _is_quick(objective, rest):
-            profiled = rest
+            profiled, why_profile = rest, f"as that takes only {_seconds(objective, rest)}"
+            if adjusts:
+                each = mode.value / density.size
+                why_profile = f"as the log-likelihood is only {each:.2g} for each parameter"
         else:
             profiled = rest & (profiled | _unlike_wald(objective, mode, at_mode, rest, cutoffs))
-    at_limits = _at_limits(objective, mode, at_mode)
+            why_wald = f"whose likelihood is within {AGREEMENT:.0%} of a parabola"
+            why_profile = f"on which Wald may be over {AGREEMENT:.0%} off"
+            record(
+                _PROFILE,
+                False,
+                rest & ~profiled,
+                f"as profiling all takes {_seconds(objective, rest)}",
+            )
+    limited = (at_mode.heading != 0) | at_mode.rough
+    at_limits = limited & _can_profile_limits(objective, mode, limited)
     if mode.zeros:  # a profile would have to cross the kinks
         profiled = at_limits = np.zeros_like(profiled)
+        why_wald = "as a profile would cross a prior's kink"
+    record("Wald", True, rest & ~profiled, why_wald)
+    record("adjusted " * adjusts + _PROFILE, True, profiled, why_profile)
+    record(_PROFILE, True, at_limits, "at a limit or a kink, where Wald has no interval")
+    why = (
+        "in a prior's kink" if mode.zeros else f"at limits, as it takes over {_AT_LIMITS / 1e6:g} s"
+    )
+    record(_PROFILE, False, limited & ~at_limits, why)
     for wanted, start in ((profiled, _separated(objective, mode)), (at_limits, mode)):
         if wanted.any():
             profiler = Profiler(smooth_near(objective, mode), rows, start, at_mode)
@@ -75,12 +105,13 @@ def intervals(
     errors = at_mode.errors
     if density.prior.discrete:
         method = method if density.size else "the candidates that a likelihood-ratio test keeps"
+        record("likelihood-ratio test", True, rows.kinds == "choice", "with discrete candidates")
         ends, errors = _with_rivals(rows, found, at_mode, cutoffs, ends)
     # Rounding, or a spread's bias, must not leave an estimate outside its own interval.
     ends = np.array(
         [np.minimum(ends[0], at_mode.estimates), np.maximum(ends[1], at_mode.estimates)]
     )
-    return Intervals(ends, errors, method)
+    return Intervals(ends, errors, method, tuple(attempts))
 
 
 def _named(by_wald: np.ndarray, by_profile: np.ndarray, adjusted: bool, is_mle: bool) -> list[str]:
@@ -99,6 +130,11 @@ def _work(objective: Objective, wanted: np.ndarray) -> float:
     )
 
 
+def _seconds(objective: Objective, wanted: np.ndarray) -> str:
+    """From a count of operations, and so the same in every run."""
+    return f"about {float(f'{_work(objective, wanted) / 1e6:.1g}'):g} s"
+
+
 def _is_quick(objective: Objective, wanted: np.ndarray) -> bool:
     is_small = sum(each.rows for each in objective.density.likelihoods) <= _SMALL
     return _work(objective, wanted) < (_SPARE_IF_SMALL if is_small else _SPARE)
@@ -114,12 +150,10 @@ def _unlike_wald(
     return found
 
 
-def _at_limits(objective: Objective, mode: Mode, at_mode: RowEstimates) -> np.ndarray:
-    """The rows that only a profile can give an interval, unless that would take too long."""
-    wanted = (at_mode.heading != 0) | at_mode.rough
+def _can_profile_limits(objective: Objective, mode: Mode, wanted: np.ndarray) -> bool:
     # Beside an infinite estimate, each step of a profile needs several Hessians.
     extra_cost = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 15
-    return wanted & (_work(objective, wanted) * extra_cost < _AT_LIMITS)
+    return _work(objective, wanted) * extra_cost < _AT_LIMITS
 
 
 def _has_few_counts(objective: Objective, mode: Mode) -> bool:

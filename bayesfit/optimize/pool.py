@@ -9,6 +9,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
@@ -36,6 +37,7 @@ class Pool:
         self.density, self.start, self.choice = density, start, choice
         self.peaks = {t: Peaks(make_objective(density, t, choice), start) for t in _TARGETS}
         self.survey: Survey | None = None
+        self._looks = 0
         self.unsettled: set[Target] = set()  # those whose best peak changed at the last look
         self._summits: dict[Target, np.ndarray] = {}
         self._shared: set[Mode] = set()
@@ -52,6 +54,15 @@ class Pool:
             peaks.begin(earlier or next(others, None), self._improved_guess(target))
             peaks.climb_from(self._without_effects(peaks))
         return peaks.modes
+
+    def survey_attempt(self, target: Target) -> Attempt:
+        used, reason = False, "a theorem allows only one peak"
+        if not self.has_one_peak(target):
+            reason = f"it takes too long for a network or for {self.density.size:,} parameters"
+            if self.survey:
+                looks, points = counted(self._looks, "look"), self.survey.count
+                used, reason = True, f"no theorem applies: {looks}, with up to {points:,} points"
+        return Attempt("search", "survey of the prior", used, reason)
 
     def has_one_peak(self, target: Target) -> bool:
         """Whether a theorem shows it: that in `concavity.py`, or the following.
@@ -100,6 +111,7 @@ class Pool:
 
     def _take_survey(self, effort: int) -> Survey:
         self.survey = Survey(self.density, self.choice, self._guess, effort)
+        self._looks += 1
         self._summits = {t: self.survey.summits(t)[: _CLIMBS * effort] for t in _TARGETS}
         return self.survey
 

@@ -1,11 +1,12 @@
 """The search for each target's highest mode, over all the discrete candidates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from bayesfit.attempts import Attempt
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
@@ -82,4 +83,28 @@ class Searcher:
                 all(pool.has_one_peak(target) for pool in pools),
                 not any(target in pool.unsettled for pool in pools),
                 tuple(survey.population for survey in surveys if survey.population),
+                tuple(_attempts(pool, target, modes)),
             )
+
+
+def _attempts(pool: Pool, target: Target, modes: list[Mode]) -> Iterator[Attempt]:
+    best, density, attempt = modes[0], pool.density, partial(Attempt, "search")
+    if (count := len(density.prior.combinations)) > 1:
+        yield attempt("enumeration", True, f"the discrete parameters have {count:,} combinations")
+    if not density.size:
+        return
+    yield pool.survey_attempt(target)
+    if (iterations := pool.peaks[target].iterations.get(best)) is not None:
+        yield attempt("pm.find_MAP", True, f"{counted(iterations, 'iteration')} of L-BFGS-B")
+    elif target != "posterior":
+        yield attempt("pm.find_MAP", False, "it did not reach the peak that scouting found")
+    method = "Newton's method"
+    if best.basis is None:
+        yield attempt(method, False, f"no Hessian of {density.size:,} parameters is formed")
+        method = "first-order finish"
+    elif density.traits.nonsmooth and (best.secant or best.rough is not None):
+        yield attempt(method, False, "the peak is at a kink, a step or a wall")
+        method = "nonsmooth finish"
+    end = {"found": "a limit or a ridge", "unbounded": "no maximum"}.get(best.status, "no peak")
+    rivals = f", the best of {len(modes)}" * (len(modes) > 1)
+    yield attempt(method, True, f"it found {'a peak' if best.is_regular else end}{rivals}")

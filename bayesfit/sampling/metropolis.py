@@ -70,14 +70,23 @@ class Trial:
         return float(min(1 / (weights @ weights) / len(weights), 2 / max(self.shortfall, 1)))
 
     @cached_property
-    def is_safe(self) -> bool:
-        if self.efficiency < _LEAST_EFFICIENCY:
-            return False
+    def _pareto_k(self) -> float:
         # Weights with a low ceiling have no tail, and the fit of one would mean nothing.
         if special.softmax(self.log_weights).max() * len(self.u) < 6:
-            return True
-        finite = self.log_weights[np.isfinite(self.log_weights)]
-        return bool(arviz().psislw(-finite)[1] < _WORST_PARETO_K)
+            return -np.inf
+        return float(arviz().psislw(-self.log_weights[np.isfinite(self.log_weights)])[1])
+
+    @property
+    def is_safe(self) -> bool:
+        return self.efficiency >= _LEAST_EFFICIENCY and self._pareto_k < _WORST_PARETO_K
+
+    @property
+    def verdict(self) -> str:
+        found = f"its importance weights have an efficiency of {self.efficiency:.0%}"
+        if self.efficiency < _LEAST_EFFICIENCY:
+            return f"{found}, under {_LEAST_EFFICIENCY:.0%}"
+        tail = f", but a Pareto k of {self._pareto_k:.2f}, over {_WORST_PARETO_K}"
+        return found if self.is_safe else found + tail
 
 
 def log_mass(mode: Mode) -> float:

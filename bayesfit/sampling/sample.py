@@ -1,13 +1,13 @@
 """Chooses a sampler, and runs it until the draws can be trusted or the budget is spent."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import special
 
-from bayesfit.attempts import Attempt
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.estimands import Estimands
 from bayesfit.errors import listing
 from bayesfit.findings import Finding
@@ -36,6 +36,8 @@ _SURE_LOG_SCALE = 0.1
 _WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
 _CHEAP_TO_WALK = 30  # microseconds for a point
 _MOST_UNVISITED = 0.03  # of the witnesses' weight, which is known only roughly
+# For a Hamiltonian draw; with more, the samplers that follow it are as quick.
+_MOST_GRADIENT_STEPS = {"centred": 5, "integrated": 12}
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
 
 
@@ -74,16 +76,34 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
             best = heaviest_slice(density, best)
             modes = modes or _massive([best])
         if improper := improper_parameters(density, best):
-            return Sample(None, "none", (_improper(rows, improper),))
+            unused = Attempt("sampling", "every sampler", False, "the posterior is improper")
+            return Sample(None, "none", (_improper(rows, improper),), attempts=(unused,))
         target = MarginalPosterior(density, modes[0] if modes else best, modes[1:])
         witnesses = gather(found.populations, target.mode, generator)
-        for sampler in _samplers(target, modes, witnesses, settings, generator, progress):
+        attempts: list[Attempt] = []
+
+        def skip(name: str, reason: str) -> None:
+            attempts.append(Attempt("sampling", name, False, reason))
+
+        for sampler, why in _samplers(
+            target, modes, witnesses, settings, generator, progress, skip
+        ):
             if isinstance(sampler, Nuts):
                 result = _repeat(rows, sampler, settings)
             else:
                 result = _extend(rows, sampler, settings)
             if not result.failing.any():
+                attempts.append(Attempt("sampling", sampler.name, True, why))
                 break
+            ess, r_hat = np.nanmin(result.ess), np.nanmax(result.r_hat)
+            skip(
+                sampler.name,
+                f"its chains reached a bulk ESS of {ess:,.0f} and an R-hat of {r_hat:.3f}, for "
+                f"{result.wanted:,.0f} and {MOST_R_HAT} wanted",
+            )
+        else:  # the last sampler's draws are all that there is
+            last = attempts.pop()
+            attempts.append(replace(last, used=True, reason=f"{why}, though {last.reason}"))
         result.judge_the_rest()
         findings = list(_doubts(rows, result, settings))
         if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
@@ -92,7 +112,8 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
         findings += [*_several_modes(rows, modes, result, is_weighed), *_heavy_tails(rows, result)]
     checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
     checked = "theorem" if found.has_one_peak else checked
-    return Sample(result.chains, sampler.name, tuple(findings), result.ess, result.r_hat, checked)
+    diagnostics = result.ess, result.r_hat, checked, tuple(attempts)
+    return Sample(result.chains, sampler.name, tuple(findings), *diagnostics)
 
 
 def _massive(modes: Sequence[Mode]) -> list[Mode]:
@@ -114,47 +135,78 @@ def _samplers(
     settings: Settings,
     generator: np.random.Generator,
     progress: Progress,
-) -> Iterator[Sampler]:
-    """The samplers to try, the fastest first."""
-    density = target.density
+    skip: Callable[[str, str], None],
+) -> Iterator[tuple[Sampler, str]]:
+    """The samplers to try, the fastest first, each with its reason. `skip` hears of the others."""
+    density, size = target.density, counted(target.density.size, "parameter")
 
-    def rotation(
-        effects: Literal["integrated", "centred"], most_gradient_steps: int
-    ) -> Iterator[Sampler]:
+    def hamiltonian(
+        effects: Literal["integrated", "centred"], why: str
+    ) -> Iterator[tuple[Sampler, str]]:
         space = Whitened(target, modes[0], effects)
-        hamiltonian = Hamiltonian(space, most_gradient_steps, generator, progress)
-        if hamiltonian.is_safe:
-            yield hamiltonian
+        sampler = Hamiltonian(space, _MOST_GRADIENT_STEPS[effects], generator, progress)
+        if sampler.is_safe:
+            yield sampler, why
+        else:
+            worst = sampler.chances.mean(axis=1).min()
+            skip(sampler.name, f"it accepts {sampler.chances.mean():.0%}, one chain {worst:.0%}")
 
     if not density.size and target.is_exact:
-        yield Exact(target, generator)
+        yield Exact(target, generator), "no continuous parameter needs a Markov chain"
         return
-    can_propose = modes and density.size and (target.is_exact or len(target.choices) == 1)
-    if settings.sampler == "auto" and can_propose:
+    skip(Exact.name, f"it cannot draw the {size}" if density.size else "the effects are not Normal")
+    why = "no faster sampler is left"
+    if settings.sampler != "auto":
+        why = "it was asked for"
+    elif not (modes and density.size):
+        skip(Metropolis.name, "it needs a peak with a curvature to propose from")
+    elif not target.is_exact and len(target.choices) > 1:
+        skip(Gibbs.name, "it cannot sum over discrete parameters")
+    else:
         progress.announce(target.cost * 4000 / 1e6)
         is_tame = _is_tame(target, modes)
-        if is_tame and _has_expensive_effects(target, modes[0]):
-            yield from rotation("centred", most_gradient_steps=5)
+        if with_effects := is_tame and _has_expensive_effects(target, modes[0]):
+            effects = f"{density.effect_count:,} effects are too slow to integrate out at each draw"
+            yield from hamiltonian("centred", effects)
         metropolis = Metropolis(target, modes, witnesses, generator, progress)
+        trial = metropolis.trial
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
         break_even = 0.7 * target.cost / (80 + 2 * target.cost)
         is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
-        if rotates_first := is_wide and metropolis.trial.efficiency < break_even:
-            yield from rotation("integrated", most_gradient_steps=12)
-        if metropolis.is_safe and target.is_exact:
-            yield metropolis
-        elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
-            yield gibbs
-        few = density.size <= MOST_PARAMETERS
-        if few and target.is_exact and density.traits.nonsmooth:
-            yield Walk(metropolis)
-            return
+        if gradients_first := is_wide and trial.efficiency < break_even:
+            slow = f"an efficiency of {trial.efficiency:.0%}, and gradients pay under"
+            yield from hamiltonian("integrated", f"proposals have {slow} {break_even:.0%}")
+        if not metropolis.is_safe:
+            skip(Metropolis.name if target.is_exact else Gibbs.name, trial.verdict)
+        elif target.is_exact:
+            yield metropolis, trial.verdict
+        else:
+            skip(Metropolis.name, "the effects cannot be integrated out exactly")
+            gibbs = Gibbs(metropolis)
+            rates = (gibbs.moved[name].mean() for name in ("accepted", "acceptance_rate"))
+            moves = "it accepts {:.0%} of the parameters' moves, {:.0%} of the effects'"
+            if gibbs.is_safe:
+                yield gibbs, moves.format(*rates)
+            else:
+                skip(Gibbs.name, moves.format(*rates))
         is_quick = density.size <= _WALKED and target.cost < _CHEAP_TO_WALK
-        if few and target.is_exact and (is_quick or len(modes) > 1):
-            yield Walk(metropolis)
-        if is_wide and not rotates_first:
-            yield from rotation("integrated", most_gradient_steps=12)
-    yield Nuts(target, modes or [target.mode], witnesses, generator, progress)
+        if not target.is_exact:
+            skip(Walk.name, "the effects cannot be integrated out exactly")
+        elif density.size > MOST_PARAMETERS:
+            skip(Walk.name, f"the model has {size}, over {MOST_PARAMETERS}")
+        elif density.traits.nonsmooth:
+            yield Walk(metropolis), "gradients mislead at the likelihood's kinks, steps or walls"
+            return
+        elif is_quick or len(modes) > 1:
+            yield Walk(metropolis), f"the model has {size} and {counted(len(modes), 'peak')}"
+        else:
+            skip(Walk.name, f"gradients are quicker for one smooth peak in {size}")
+        if is_wide and not gradients_first:
+            yield from hamiltonian("integrated", f"a regression has {size} with fixed priors")
+        elif not (is_wide or with_effects):
+            needs = f"a regression of over {MOST_PARAMETERS} parameters, with fixed priors"
+            skip(Hamiltonian.name, f"it needs {needs}, one smooth peak and no effects left to draw")
+    yield Nuts(target, modes or [target.mode], witnesses, generator, progress), why
 
 
 def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
