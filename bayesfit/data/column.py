@@ -13,6 +13,8 @@ RawColumns = list[tuple[Any, Any]]  # each name, and its cells as they were give
 
 EPOCH = np.datetime64("1970-01-01", "s")
 DAY = np.timedelta64(86_400, "s")
+_WHOLE = 1e16  # from here on Python writes a float with an exponent, and its last digits are noise
+QUOTED = 60  # characters of a user's text, which fit on a message's line
 
 
 @dataclass(frozen=True, eq=False)
@@ -114,7 +116,7 @@ def first_row(mask: np.ndarray) -> int:
 
 
 def spell_number(value: float) -> str:
-    return str(int(value)) if abs(value) < 1e16 and value == int(value) else repr(float(value))
+    return str(int(value)) if abs(value) < _WHOLE and value == int(value) else repr(float(value))
 
 
 def spell(values: np.ndarray, kind: Kind) -> tuple[str, ...]:

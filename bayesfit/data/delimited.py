@@ -11,14 +11,16 @@ import pandas as pd
 import pyarrow as pa
 import pyarrow.csv
 
-from bayesfit.data.column import Origin, RawColumns
+from bayesfit.data.column import QUOTED, Origin, RawColumns
 from bayesfit.data.encoding import as_utf8
 from bayesfit.data.layout import SAMPLE_ROWS, find_header, tidy
 from bayesfit.data.quotes import mended
 from bayesfit.data.spellings import marks_shown
 from bayesfit.errors import DataError
 
-_SAMPLE_BYTES = 1 << 20
+# Enough of a file's start to show its form, and little enough to examine at once.
+_SAMPLE_BYTES, _SAMPLE_LINES, _SAMPLE_WIDTH = 1 << 20, 50, 2000
+_BLOCK_BYTES = 1 << 22  # a row must fit in one of Arrow's blocks, and some tables are very wide
 _EXCEL_HINT = re.compile(r"sep=([,;\t|])\s*$", re.MULTILINE)
 _COMMENTS = re.compile(rb"(?:\s*#[^,;\t|\r\n][^\r\n]*(?:\r\n?|\n)|\s*#(?:\r\n?|\n))+")
 _STARTS_WITH_FIGURES = re.compile(rb"(?:[^\r\n]*[,;\t|])? *[+-]?[0-9.]+ *[,;\t|\r\n]")
@@ -83,8 +85,8 @@ def _have_row_names(header: list[str], rows: list[list[str]], delimiter: str, fi
 def _delimiter(start: str) -> str:
     if hint := _EXCEL_HINT.match(start):
         return hint[1]
-    lines = start.lstrip("\r\n").splitlines()[:50]
-    sample = "\n".join(line[:2000] for line in lines if line.strip())
+    lines = start.lstrip("\r\n").splitlines()[:_SAMPLE_LINES]
+    sample = "\n".join(line[:_SAMPLE_WIDTH] for line in lines if line.strip())
     if _SPACED_HEADER.match(sample):
         return " "
     if not re.search(r"[;\t|]", sample):
@@ -117,7 +119,7 @@ def _read_body(content: bytes, delimiter: str, width: int, skip: int, name: str)
             pa.BufferReader(content if content.endswith(b"\n") else content + b"\n"),
             # Only a single thread knows the line numbers.
             pyarrow.csv.ReadOptions(
-                column_names=names, skip_rows=skip, use_threads=False, block_size=1 << 22
+                column_names=names, skip_rows=skip, use_threads=False, block_size=_BLOCK_BYTES
             ),
             pyarrow.csv.ParseOptions(
                 delimiter=delimiter,
@@ -135,8 +137,8 @@ def _read_body(content: bytes, delimiter: str, width: int, skip: int, name: str)
         cells = "1 cell" if row.actual_columns == 1 else f"{row.actual_columns} cells"
         raise DataError(
             f"line {row.number} of {name} has {cells} where the table has "
-            f"{width}: `{row.text.splitlines()[0][:60]}`. Give each row one cell for each column "
-            f"name, put quotes around cells that hold {delimiter!r}, name any column of "
+            f"{width}: `{row.text.splitlines()[0][:QUOTED]}`. Give each row one cell for each "
+            f"column name, put quotes around cells that hold {delimiter!r}, name any column of "
             "row names, and remove notes below the table"
         ) from None
     body = table.to_pandas()

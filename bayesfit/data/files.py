@@ -12,6 +12,7 @@ from bayesfit.errors import DataError
 
 _WORKBOOKS = (".xlsx", ".xlsm", ".xls")
 _PARQUET = (".parquet", ".pq")
+_QUOTED = 200  # characters: any real path, but not a whole table that was passed as one
 
 
 def read_file(location: str, options: FileOptions) -> tuple[RawColumns, Origin]:
@@ -33,9 +34,9 @@ def read_file(location: str, options: FileOptions) -> tuple[RawColumns, Origin]:
     except FileNotFoundError:
         raise DataError(f"there is no data file `{location}`. Check the path") from None
     except (OSError, ValueError, RuntimeError, pa.ArrowException) as error:
-        cause = getattr(error, "strerror", None) or str(error)[:200]
+        cause = getattr(error, "strerror", None) or str(error)[:_QUOTED]
         raise DataError(
-            f"cannot read `{location[:200]}`: {cause}. "
+            f"cannot read `{location[:_QUOTED]}`: {cause}. "
             "Pass a CSV, TSV, Parquet or xlsx file with the matching extension"
         ) from None
 

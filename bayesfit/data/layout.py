@@ -11,7 +11,8 @@ from bayesfit.data.column import RawColumns
 from bayesfit.data.spellings import MISSING, MISSING_UNLESS_LABEL
 from bayesfit.errors import DataError, listing
 
-SAMPLE_ROWS = 200
+SAMPLE_ROWS = 200  # enough that the table's rows outnumber any titles above it
+_TITLE_ROWS = 10  # more rows of words than this are data, not a title
 
 _FIGURE = re.compile(r"[+-]?[0-9.,]*[0-9]([eE][+-]?[0-9]+)?")
 _SUMMARY = r"(?i)\s*((grand )?totals?|sum|average|mean):?\s*"
@@ -32,7 +33,7 @@ def find_header(rows: list[list[str]], name: str) -> int:
         """Set off by an empty row from the last row of words above the figures."""
         names = next((j - 1 for j in range(k + 1, len(used)) if has_figure[j]), k)
         is_missing = MISSING.issuperset(rows[used[names]])
-        return k < names < k + 10 and used[names] > used[names - 1] + 1 and not is_missing
+        return k < names < k + _TITLE_ROWS and used[names] > used[names - 1] + 1 and not is_missing
 
     spanning = [k for k, columns in enumerate(filled) if needed <= columns]
     k = next((k for k in spanning if not is_title(k)), 0)

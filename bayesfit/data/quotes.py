@@ -3,7 +3,7 @@
 import re
 from statistics import mode
 
-_SAMPLED_LINES = 200
+_SAMPLED_LINES = 200  # enough to show the usual number of cells
 
 
 def mended(content: bytes, delimiter: bytes) -> bytes:

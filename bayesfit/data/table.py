@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from bayesfit.data.column import Column, FileOptions, Origin, RawColumns, first_row, look_up
+from bayesfit.data.column import QUOTED, Column, FileOptions, Origin, RawColumns, first_row, look_up
 from bayesfit.data.convert import convert, length_of
 from bayesfit.data.sources import unpack
 from bayesfit.data.spellings import read_numbers
@@ -140,7 +140,7 @@ class Table:
             return []
         return [
             f"{self._origin.file} does not say which encoding it is in, so it was read as {guess}, "
-            f'in which it holds `{word[:60]}`. If that is right, pass encoding="{guess}" or '
+            f'in which it holds `{word[:QUOTED]}`. If that is right, pass encoding="{guess}" or '
             "--encoding; if it is garbled, name another, or save the file as UTF-8"
         ]
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from bayesfit.data import spellings
-from bayesfit.data.column import Column, Kind, Origin, first_row, look_up
+from bayesfit.data.column import QUOTED, Column, Kind, Origin, first_row, look_up
 from bayesfit.data.dates import is_date, read_dates
 from bayesfit.errors import DataError
 
@@ -41,7 +41,7 @@ class Text:
         """The first cell whose word is among `which`, with its place."""
         cells = look_up(self.codes, which) == 1
         word = self.words.iloc[self.codes[cells].flat[0]]
-        return f"`{word[:60]}` in {self.origin.place(first_row(cells))}"
+        return f"`{word[:QUOTED]}` in {self.origin.place(first_row(cells))}"
 
 
 def interpret(text: Text, *, as_labels: bool) -> Column:

@@ -20,7 +20,7 @@ from bayesfit.optimize.search import Search
 
 # Microseconds for the profiles of rows whose Wald intervals would do: in small data, and in large.
 _SPARE_IF_SMALL, _SPARE = 1_000_000, 60_000
-_SMALL = 1_000  # rows
+_SMALL = 1_000  # rows, up to which a likelihood is often far from a parabola
 _AT_LIMITS = 9_000_000  # microseconds for the rows that have no Wald interval
 # With this much log-likelihood for each parameter, plain profiles of counts cover over 94%.
 _AMPLE_INFORMATION = 10
@@ -28,6 +28,10 @@ _MOST_ADJUSTED = 100  # parameters; each end takes a Hessian
 _NEGLIGIBLE = 1e-4  # a candidate's likelihood, as a share of the best one's
 _STILL_LOG = 1e-3  # a spread that moves no further is no part of a runaway
 _WALD, _PROFILE = "Wald, on the unconstrained scale", "profile"
+# A profile's estimated cost, in gradients for a row, and matrix cells that take a microsecond.
+_GRADIENTS_FOR_A_ROW, _CELLS_IN_A_MICROSECOND = 14, 400
+# Beside an infinite estimate each step needs Hessians: a multiple, and the cells that add 1 to it.
+_RUNAWAY_COST, _RUNAWAY_CELLS = 10, 15
 
 
 @dataclass(frozen=True, eq=False)
@@ -123,11 +127,9 @@ def _named(by_wald: np.ndarray, by_profile: np.ndarray, adjusted: bool, is_mle: 
 
 
 def _work(objective: Objective, wanted: np.ndarray) -> float:
-    return (
-        14
-        * wanted.sum()
-        * (objective.density.overhead + 2 * objective.cost + objective.size**2 / 400)
-    )
+    each = objective.density.overhead + 2 * objective.cost
+    each += objective.size**2 / _CELLS_IN_A_MICROSECOND
+    return _GRADIENTS_FOR_A_ROW * wanted.sum() * each
 
 
 def _seconds(objective: Objective, wanted: np.ndarray) -> str:
@@ -151,8 +153,7 @@ def _unlike_wald(
 
 
 def _can_profile_limits(objective: Objective, mode: Mode, wanted: np.ndarray) -> bool:
-    # Beside an infinite estimate, each step of a profile needs several Hessians.
-    extra_cost = 1 if mode.runaway is None else 10 + len(mode.x) ** 2 / 15
+    extra_cost = 1 if mode.runaway is None else _RUNAWAY_COST + len(mode.x) ** 2 / _RUNAWAY_CELLS
     return _work(objective, wanted) * extra_cost < _AT_LIMITS
 
 

@@ -12,7 +12,8 @@ import numpy as np
 _ZOOM_POINTS, _ZOOMS = 17, 7  # each zoom is eight times as close
 _POLE_GROWTH = 30.0  # over the last three zooms, where a smooth maximum hardly grows at all
 _OUTSIDE = 2e-3  # in squared standard errors: how far out of the region a solution may lie
-_STEPS = 60
+_OPTIONS = {"maxiter": 60, "ftol": 1e-7}  # from a walked start, SLSQP needs few steps or fails
+_FARTHEST, _IMPOSSIBLE = 1e9, -1e6  # finite stand-ins, since SLSQP cannot take an infinity
 
 
 @dataclass(frozen=True, eq=False)
@@ -61,19 +62,19 @@ class Region:
         def objective(u: np.ndarray) -> float:
             if (away := distance(u)) > best[0] and self.holds(u):
                 best[:] = away, u.copy()
-            return -float(np.arcsinh(np.nan_to_num(away, nan=-1e9, posinf=1e9, neginf=-1e9)))
+            away = np.nan_to_num(away, nan=-_FARTHEST, posinf=_FARTHEST, neginf=-_FARTHEST)
+            return -float(np.arcsinh(away))
 
         def gradient(u: np.ndarray) -> np.ndarray:
             return np.nan_to_num(-side * self.slope(u) / self.scale / np.hypot(1, distance(u)))
 
         inside = {
             "type": "ineq",
-            "fun": lambda u: max(self.room(u)[0], -1e6),
+            "fun": lambda u: max(self.room(u)[0], _IMPOSSIBLE),
             "jac": lambda u: self.room(u)[1],
         }
-        options = {"maxiter": _STEPS, "ftol": 1e-7}
         found = minimize(
-            objective, start, jac=gradient, method="SLSQP", constraints=inside, options=options
+            objective, start, jac=gradient, method="SLSQP", constraints=inside, options=_OPTIONS
         ).x
         is_best = self.holds(found) and distance(found) > best[0] - _OUTSIDE
         return found if is_best else best[1]

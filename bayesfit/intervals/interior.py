@@ -14,11 +14,13 @@ from bayesfit.density.prior import Target
 from bayesfit.optimize.classify_optimum import UNCERTAIN_LOG
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import newton, whiten
+from bayesfit.optimize.tolerances import FLAT_LOG_MOVE
 
 # With this many rows or groups behind every spread, t is within 0.5% of the Normal for every row.
 MANY = 300
 _SURE_LOG = 0.3  # a logarithm with this standard error is moved only a tenth by the penalty
 _FOUND: WeakKeyDictionary[Mode, Mode] = WeakKeyDictionary()
+_ROUGHLY = (0.01, 25)  # Newton's tolerance and steps: a tenth of an error will do for a stand-in
 
 
 def _scales(objective: Objective) -> np.ndarray:
@@ -32,7 +34,7 @@ def _is_loose(mode: Mode, error: float) -> np.ndarray:
     if mode.edge is not None:
         loose |= mode.edge != 0
     if mode.flat is not None:
-        loose |= np.abs(mode.flat).max(axis=1) > 0.1
+        loose |= np.abs(mode.flat).max(axis=1) > FLAT_LOG_MOVE
     return loose
 
 
@@ -51,6 +53,6 @@ def interior_peak(objective: Objective, mode: Mode) -> Mode:
         shapes = objective.bounded & ~_scales(objective) & _is_loose(mode, _SURE_LOG)
         held = np.hstack([endless, np.eye(len(mode.x))[:, shapes]])
         start = mode.x if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
-        top = newton(penalized, start, held, [], 0.01, steps=25)
+        top = newton(penalized, start, held, [], *_ROUGHLY)
         _FOUND[mode] = Mode(top.x, top.value, mode.choice, whiten(penalized, top.x, endless).basis)
     return _FOUND[mode]

@@ -1,4 +1,7 @@
-"""Profiles: the objective along one row, with everything else at its best."""
+"""Profiles: the objective along one row, with everything else at its best.
+
+Each end is the root of the signed likelihood-ratio statistic (Bates and Watts 1988, chapter 6).
+"""
 
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -14,13 +17,24 @@ from bayesfit.intervals.interior import interior_peak, is_singular
 from bayesfit.intervals.row_estimates import RowEstimates, limit_of
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import bfgs, newton
+from bayesfit.optimize.tolerances import ROUNDING, TINY
 
-_OPEN_LOG_MOVE = 25.0
-_MOST_AXES = 30
 _CLOSE = 0.03  # in the root; on a smooth profile, a last Newton step leaves a hundredth of that
 _BLENDS = 8  # starts between the axes, along each of which a product of zeros stays 0
 # A share of the way out, within which the best of the other parameters changes little.
 _NEARBY = 0.3
+_OPEN_LOG_MOVE, _OPEN_ERRORS = 25.0, 1e7  # an end that lies farther out than either is at the limit
+_MOST_AXES = 30  # starts for a row of many parameters, each of which takes a line search for poles
+_CLOSE_AT_KINKS, _LAST_STEP = 1e-3, 0.02  # a last step helps less there; its most, as a share of t
+# Inner tolerances, all far below `_CLOSE`: looser where each visit starts anew, and for a plot.
+_INNER, _INNER_ANEW, _INNER_PLOTTED = 2e-5, 3e-4, 1e-4
+_BY_NEWTON = (1e-7, 40)  # tolerance and steps, which are short down an exponential tail
+_STRIDE = 4  # the most that one step multiplies the distance by, or adds to a logarithm
+_MOST_VISITS, _JUMP = 80, 1e-8  # enough to stride out and then bisect down to that relative width
+_LEAST_ROOT = 1e-9  # keeps the root's slope finite at the maximum
+_OFF_A_WALL, _INTO_A_WALL = 0.01, 1e-5  # standard errors, whose ratio shows a slant of 1 in 1,000
+_PAST = 1.5  # a search that ended beside a pole has it just ahead
+_PLOTTED_OUTWARD, _PLOTTED_ROOTS = 5.0, 3  # how far a curve with no end is drawn, to show it level
 
 
 @dataclass
@@ -56,14 +70,14 @@ class _Walk:
     def _by_newton(self, u: np.ndarray) -> np.ndarray:
         inverse = np.linalg.pinv(self.basis)
         pinned = np.column_stack([self.ahead @ inverse, null_space(self.basis.T)])
-        top = newton(self.objective, self.centre + self.basis @ u, pinned, [], 1e-7, steps=40)
+        top = newton(self.objective, self.centre + self.basis @ u, pinned, [], *_BY_NEWTON)
         return inverse @ (top.x - self.centre)
 
-    def visit(self, t: float, tolerance: float = 2e-5) -> tuple[float, float]:
+    def visit(self, t: float, tolerance: float = _INNER) -> tuple[float, float]:
         """The root of twice the fall from the top, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
         if self.afresh:
-            tolerance = 3e-4
+            tolerance = _INNER_ANEW
             if abs(growth - 1) > _NEARBY:
                 growth, self.inverse = 0.0, self._across()
         for guess in (growth, 0.0):
@@ -77,7 +91,7 @@ class _Walk:
                 self.nuisance, self.reached = u - t * self.ahead, t
                 self.x = self.centre + self.basis @ u
                 root = np.sqrt(max(2 * (self.top - value), 0.0))
-                return root, -(gradient @ self.ahead) / max(root, 1e-9)
+                return root, -(gradient @ self.ahead) / max(root, _LEAST_ROOT)
         return np.inf, np.nan
 
     def nuisance_gain(self) -> float:
@@ -90,38 +104,29 @@ class _Walk:
         return float(np.linalg.slogdet(self.objective.hessian_along(self.x)(others)[0])[1])
 
     def has_left(self) -> bool:
-        return bool(
-            np.abs(self.basis @ (self.reached * self.ahead))[self.own].max(initial=0)
-            > _OPEN_LOG_MOVE
-            or self.reached > 1e7
-        )
+        logs = np.abs(self.basis @ (self.reached * self.ahead))[self.own]
+        return bool(logs.max(initial=0) > _OPEN_LOG_MOVE or self.reached > _OPEN_ERRORS)
 
     def find(self, wanted: float, t: float) -> np.ndarray | None:
         """The point at which the root is `wanted`; None if it never falls that far."""
         low, high, inside = 0.0, np.inf, self.centre
-        longest = 4 / max(
-            np.abs(self.basis @ self.ahead)[self.objective.bounded].max(initial=0), 1e-300
-        )
-        t, close = min(t, longest), 1e-3 if self.objective.density.traits.nonsmooth else _CLOSE
-        for _ in range(80):
+        logs = np.abs(self.basis @ self.ahead)[self.objective.bounded]
+        t = min(t, longest := _STRIDE / max(logs.max(initial=0), TINY))
+        close = _CLOSE_AT_KINKS if self.objective.density.traits.nonsmooth else _CLOSE
+        for _ in range(_MOST_VISITS):
             root, slope = self.visit(t)
-            step = (wanted - root) / slope if slope > 1e-12 else np.nan
-            if abs(wanted - root) < close and abs(step) < 0.02 * t:
+            step = (wanted - root) / slope if slope > ROUNDING else np.nan
+            if abs(wanted - root) < close and abs(step) < _LAST_STEP * t:
                 return self.x + self.basis @ (step * self.ahead)
             low, high, inside = (t, high, self.x) if root < wanted else (low, t, inside)
             if root < wanted and self.has_left():
                 return None
-            if high - low < 1e-8 * (1 + low):
+            if high - low < _JUMP * (1 + low):
                 # A jump is real at a wall; in a saturated model it is the inner search failing.
                 return inside * np.nan if self.saturated else inside
-            farthest = min(high, 4 * t, t + longest)
-            t = (
-                t + step
-                if low < t + step < farthest
-                else farthest
-                if high == np.inf
-                else (low + high) / 2
-            )
+            farthest = min(high, _STRIDE * t, t + longest)
+            otherwise = farthest if high == np.inf else (low + high) / 2
+            t = t + step if low < t + step < farthest else otherwise
         return inside
 
 
@@ -158,11 +163,9 @@ class Profiler:
         if len(mode.walls) < 2 or mode.rough is None:
             return False
         steps = mode.rough[:, mode.rough[list(mode.walls)].any(axis=0)].T
-        inward = (
-            steps
-            * np.where(np.isfinite(self.objective.values(mode.x + 0.01 * steps)), 1, -1)[:, None]
-        )
-        pairs = [0.01 * a - 1e-5 * b for a, b in permutations(inward, 2)]
+        is_inward = np.isfinite(self.objective.values(mode.x + _OFF_A_WALL * steps))
+        inward = steps * np.where(is_inward, 1, -1)[:, None]
+        pairs = [_OFF_A_WALL * a - _INTO_A_WALL * b for a, b in permutations(inward, 2)]
         return bool(np.isfinite(self.objective.values(mode.x + np.array(pairs))).any())
 
     def _value(self, row: int, x: np.ndarray) -> np.ndarray:
@@ -248,17 +251,16 @@ class Profiler:
         )[0].T
         # Where each of the row's parameters would have its own end, on a quadratic objective.
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
-        axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), 1e-300)
+        axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), TINY)
         blends = np.random.default_rng(0).standard_normal((_BLENDS, len(axes))) @ axes
-        blends *= root / np.maximum(np.linalg.norm(blends, axis=1, keepdims=True), 1e-300)
+        blends *= root / np.maximum(np.linalg.norm(blends, axis=1, keepdims=True), TINY)
         tried = np.vstack([walked, axes, -axes, blends])
         found = centre
         if self.at_mode.heading[row] != side:
             best = tried[np.nan_to_num(side * region.values(tried), nan=-np.inf).argmax()]
             found = region.farthest(best, side)
         inside = np.array([centre, found] if region.holds(found) else [centre])
-        # A search that ended beside a pole has it just ahead.
-        if region.has_pole(centre, np.vstack([tried, 1.5 * inside]), side):
+        if region.has_pole(centre, np.vstack([tried, _PAST * inside]), side):
             return side * np.inf
         return float(side * np.max(side * region.values(inside)))
 
@@ -270,13 +272,12 @@ class Profiler:
                 continue
             outward = self.at_mode.heading[row] == side
             end = None if outward else walk.find(root, root)
-            far = (
-                5.0 if outward else walk.reached if end is not None else min(walk.reached, 3 * root)
-            )
+            far = walk.reached if end is not None else min(walk.reached, _PLOTTED_ROOTS * root)
+            far = _PLOTTED_OUTWARD if outward else far
             walk = self._walk(row, side)
             assert walk is not None
             for t in np.linspace(0, far, count // 2 + 1)[1:]:
-                if np.isfinite(fall := walk.visit(t, 1e-4)[0]):
+                if np.isfinite(fall := walk.visit(t, _INNER_PLOTTED)[0]):
                     found.append((float(self._value(row, walk.x)), self.mode.value - fall**2 / 2))
         values, heights = (
             np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T

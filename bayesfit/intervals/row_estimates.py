@@ -11,9 +11,15 @@ from bayesfit.density.prior import PAST_THE_EDGE
 from bayesfit.optimize.first_order import row_headings
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.separation import examine
+from bayesfit.optimize.tolerances import TIE
 
 _FAR = 1e5  # steps; that far out, even a slow approach to a limit has ended
 _SHARE_OF_A_RIDGE = 0.01  # of the largest move along it, in standard errors; rounding gives less
+_NO_CHANGE = 1e-9  # relative; a limit is far out, where values keep fewer digits
+_NOISE, _RELATIVE_NOISE = 1e-4, 1e-11  # of a row's error, and of its value: what the search leaves
+_SLOPE_PARTS, _MOVE_NOISES = 10, 30  # a slope is surer than that noise, and a long move less sure
+# A row heads for a finite limit only if it moves by this many errors: to an edge, or in a runaway.
+_EDGE_ERRORS, _RUNAWAY_ERRORS = 1e4, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,8 +51,8 @@ def limit_of(path: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     near = np.where(np.isnan(near), start, near)
     values = np.where(np.isnan(far).any(axis=0), near, far)  # a ratio of two overflows is NaN
     first, second = np.abs(np.diff(values, axis=0))
-    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + 1e-9 * np.abs(values[2]))
-    vanishes = np.abs(values[2]) < 1e-9 * np.abs(start)
+    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + _NO_CHANGE * np.abs(values[2]))
+    vanishes = np.abs(values[2]) < _NO_CHANGE * np.abs(start)
     return np.where(
         diverges, np.copysign(np.inf, values[2] - start), np.where(vanishes, 0.0, values[2])
     )
@@ -66,18 +72,19 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
         return RowEstimates(shown, estimates * np.nan, slopes, heading, unidentified, none, none)
     slopes = rows.slopes(x, mode.basis, choice)
     errors = np.linalg.norm(slopes, axis=1)
-    noise = 1e-4 * errors + 1e-11 * np.abs(estimates)
+    noise = _NOISE * errors + _RELATIVE_NOISE * np.abs(estimates)
 
-    def depends(directions: np.ndarray | None, at: np.ndarray = x) -> np.ndarray:
+    def depends(directions: np.ndarray | None) -> np.ndarray:
         if directions is None:
             return none
-        return np.abs(rows.slopes(at, directions, choice)).max(axis=1, initial=0) > noise / 10
+        steepest = np.abs(rows.slopes(x, directions, choice)).max(axis=1, initial=0)
+        return steepest > noise / _SLOPE_PARTS
 
     if mode.edge is not None:
         limits = rows(x + PAST_THE_EDGE * mode.edge, choice)
         limits = np.where(np.isnan(limits), estimates, limits)
         change = limits - rows(np.where(mode.edge != 0, mode.inside, x), choice)
-        heading = np.where(np.abs(change) > 1e4 * errors, np.sign(change), 0.0)
+        heading = np.where(np.abs(change) > _EDGE_ERRORS * errors, np.sign(change), 0.0)
         heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
         estimates = limits
     loose = depends(mode.flat) & (heading == 0)
@@ -88,10 +95,10 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
     if mode.runaway is not None:
         path = rows(x + np.outer([0, 1, 2], mode.runaway), choice)
         approach = path[1] - rows(x - mode.runaway, choice)
-        moving = (np.abs(approach) > 30 * noise) & (heading == 0)
+        moving = (np.abs(approach) > _MOVE_NOISES * noise) & (heading == 0)
         far = limit_of(lambda steps: rows(x + steps * mode.runaway, choice))
-        limits = np.where(np.abs(path[1] - path[0]) > 1e-9 * np.abs(approach), far, path[2])
-        moving &= np.isinf(limits) | (np.abs(approach) > 100 * errors)
+        limits = np.where(np.abs(path[1] - path[0]) > _NO_CHANGE * np.abs(approach), far, path[2])
+        moving &= np.isinf(limits) | (np.abs(approach) > _RUNAWAY_ERRORS * errors)
         unforced, null = examine(rows, mode, moving & np.isinf(limits), np.sign(approach))
         moving &= ~unforced
         heading = np.where(moving, np.sign(approach), heading)
@@ -101,19 +108,11 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
     elif mode.flat is not None and mode.edge is not None:
         moot = loose & ~depends(_still_level(rows, mode))
     unidentified = loose & ~moot
-    rough = depends(mode.rough) | depends(
-        np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None
-    ) & (errors == 0)
+    zeros = np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None
+    rough = depends(mode.rough) | depends(zeros) & (errors == 0)
     errors = np.where(loose | rough | (heading != 0) | (rows.kinds == "choice"), np.nan, errors)
-    return RowEstimates(
-        np.where(loose, np.nan, estimates),
-        errors,
-        slopes,
-        heading,
-        unidentified,
-        moot,
-        rough & ~loose,
-    )
+    shown = np.where(loose, np.nan, estimates)
+    return RowEstimates(shown, errors, slopes, heading, unidentified, moot, rough & ~loose)
 
 
 def _still_level(rows: Estimands, mode: Mode) -> np.ndarray:
@@ -121,4 +120,4 @@ def _still_level(rows: Estimands, mode: Mode) -> np.ndarray:
     assert mode.flat is not None
     objective = make_objective(rows.density, "mle", mode.choice)
     changes = objective.values(mode.inside + mode.flat.T) - objective.value(mode.inside)
-    return mode.flat[:, np.abs(changes) < 1e-6]
+    return mode.flat[:, np.abs(changes) < TIE]

@@ -15,8 +15,8 @@ from bayesfit.density.objective import Objective
 from bayesfit.intervals.interior import MANY, interior_peak, is_singular
 from bayesfit.optimize.mode import Mode
 
-_RANK_TOLERANCE = 1e-8
-_ENDLESS = 1e9  # degrees of freedom
+_RANK_TOLERANCE = 1e-8  # the root of a float's precision, among unit vectors
+_ENDLESS = 1e9  # degrees of freedom, at which t is the Normal but formulas stay finite
 
 
 @dataclass(frozen=True, eq=False)

@@ -6,14 +6,15 @@ from bayesfit.density.estimands import Estimands
 from bayesfit.density.objective import Objective
 from bayesfit.intervals.row_estimates import RowEstimates
 from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.tolerances import TINY
 
 AGREEMENT = 0.05  # of an interval's half-width; it moves a tail's 2.5% by about half a point
-_ROWS_AT_A_TIME = 256
-_PROBES = 2
+_ROWS_AT_A_TIME = 256  # bounds the memory, since each row's ends give every other row's values too
+_PROBES = 2  # random directions; in one alone, cubic terms may cancel by chance
 
 
 def _directions(at_mode: RowEstimates, rows: np.ndarray) -> np.ndarray:
-    return at_mode.slopes[rows] / np.maximum(at_mode.errors[rows], 1e-300)[:, None]
+    return at_mode.slopes[rows] / np.maximum(at_mode.errors[rows], TINY)[:, None]
 
 
 def wald(

@@ -8,10 +8,12 @@ from collections.abc import Callable
 
 import numpy as np
 
+from bayesfit.optimize.tolerances import REAL_CHANGE, TINY
+
 Values = Callable[[np.ndarray], np.ndarray]
 
 _NEIGHBOURS = 4  # a straight line can leave a bent ridge, so each point gets several tries
-_FALL = 1e-3  # in log density; anything less may be rounding error on a plateau
+# Shares of a line: few for hundreds of pairs, and more, crowded at the ends, to skip a climb.
 _FEW_STEPS = np.array([0.0, 0.2, 0.5, 0.8])
 _MANY_STEPS = np.array([0.0, 0.02, 0.1, 0.25, 0.5, 0.75, 0.9, 0.98, 1.0])
 
@@ -29,7 +31,7 @@ def _along(values: Values, starts: np.ndarray, ends: np.ndarray, steps: np.ndarr
 def rises_to(values: Values, start: np.ndarray, peaks: np.ndarray) -> bool:
     """Whether the objective rises all the way from `start` to one of the `peaks`."""
     rises = np.diff(_along(values, start, peaks, _MANY_STEPS), axis=0)
-    return bool((rises > -_FALL).all(axis=0).any())
+    return bool((rises > -REAL_CHANGE).all(axis=0).any())
 
 
 def summits(points: np.ndarray, values: Values) -> np.ndarray:
@@ -47,13 +49,13 @@ def summits(points: np.ndarray, values: Values) -> np.ndarray:
         better = distances[alone].argmin(axis=1) * (turn < _NEIGHBOURS - 1)
         distances[alone, better] = np.inf
         heights = _along(values, points[alone], points[better], _FEW_STEPS)
-        alone = alone[~(heights[1:] > heights[0] - _FALL).all(axis=0)]
+        alone = alone[~(heights[1:] > heights[0] - REAL_CHANGE).all(axis=0)]
     return points[np.append(0, alone)]
 
 
 def local_maxima(heights: np.ndarray) -> np.ndarray:
     """The places along a line at which the objective turns down, with level stretches left out."""
-    steps = np.diff(np.maximum(heights, -1e300))
-    moving = np.flatnonzero(np.abs(steps) > _FALL)
+    steps = np.diff(np.maximum(heights, -1 / TINY))
+    moving = np.flatnonzero(np.abs(steps) > REAL_CHANGE)
     rising = steps[moving] > 0
     return moving[1:][rising[:-1] & ~rising[1:]]

@@ -20,11 +20,13 @@ from bayesfit.backend.building import building
 from bayesfit.backend.threads import serial_scipy
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.newton import Trail, whiten
+from bayesfit.optimize.tolerances import FAR_LOG, ROUNDING, TINY
 
 Gradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
-_LARGEST_LOG_MOVE = 12.0
 # Ordinary models converge in tens. On a ridge, which needs more, Newton's steps do better.
 _MOST_ITERATIONS = 200
+_CLOSE, _SHORTEST = 1e-4, 1e-6  # standard errors: left to Newton's method, and of the first step
+_PENALTY = 10  # in log density: puts an impossible point clearly below the last iterate
 
 
 class _InterruptedError(BaseException):
@@ -61,8 +63,8 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> tuple[np.ndarray,
             seen.clear()
             value, slope = gradient(u)
             if not np.isfinite(value):  # its line search needs a finite slope to back away on
-                away, fall = u - iterate, 10 + abs(height)
-                value, slope = height - fall, -2 * fall * away / max(away @ away, 1e-300)
+                away, fall = u - iterate, _PENALTY + abs(height)
+                value, slope = height - fall, -2 * fall * away / max(away @ away, TINY)
             seen[key] = value, slope
         return seen[key]
 
@@ -108,18 +110,18 @@ def ascend(
         basis = whiten(objective, x, np.zeros((len(x), 0)), slope).basis
     if not basis.shape[1]:
         return x, 0
-    distance = max(float(np.linalg.norm(slope @ basis)), 1e-6)
+    distance = max(float(np.linalg.norm(slope @ basis)), _SHORTEST)
     scaled = basis * distance
 
     def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
         move = scaled @ u
-        if np.abs(move[objective.bounded]).max(initial=0) > _LARGEST_LOG_MOVE:
+        if np.abs(move[objective.bounded]).max(initial=0) > FAR_LOG:
             return -np.inf, u
         value, turned = objective.gradient(x + move) if u.any() else (start, slope)
         if np.isfinite(value) and (not trail or value > trail[-1][0]):
             trail.append((value, x + move))
         return value - start, turned @ scaled
 
-    options = {"maxiter": _MOST_ITERATIONS, "gtol": 1e-4 * distance, "ftol": 1e-12}
+    options = {"maxiter": _MOST_ITERATIONS, "gtol": _CLOSE * distance, "ftol": ROUNDING}
     u, iterations = find_map(gradient, basis.shape[1], **options)
     return x + scaled @ u, iterations

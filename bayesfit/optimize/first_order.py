@@ -12,18 +12,27 @@ from bayesfit.optimize.find_map import find_map
 from bayesfit.optimize.kinks import Kinks, Unkinked, climb_with_kinks, find_kinks
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.starts import possible, scan_logs
+from bayesfit.optimize.tolerances import REAL_CHANGE, ROUNDING
 
-MOST_FOR_A_HESSIAN = 2_500
+MOST_FOR_A_HESSIAN = 2_500  # parameters: 50 MB, and seconds for each factorization
 _MOST_IN_A_SOFTMAX = 400  # whose Hessian takes a Gram matrix for each pair of classes
 # What may be left to gain, as a share of the objective.
 _ROUGH, _CLOSE, _EXACT = 1e-6, 1e-7, 1e-12
 _EXPENSIVE = 20_000  # microseconds for an evaluation, past which a MAP is only taken to _ROUGH
 _ROUNDS = (50, 100, 200, 400, 800, *[1_600] * 6)  # L-BFGS iterations, each on fresh axes
-_MOST_CONJUGATE_STEPS = 100
-_PATIENCE = 20
 _CERTAINTY = -1e-3  # a log-likelihood at which every outcome is predicted surely
 _COLLAPSE = 14.0  # the fall in a scale's logarithm that only an exact fit explains
-_FEW_FLAT = 100
+# Conjugate gradients stop once the squared residual has shrunk this much, or once this many more
+# steps like the last would not change the verdict.
+_SOLVED, _PATIENCE, _MOST_CONJUGATE_STEPS = 1e-4, 20, 100
+_DIFFERENCE = 1e-4  # in standard errors, for a Hessian-vector product: truncation against rounding
+_BACK_UP = 5  # in a collapsed logarithm; if undoing that much loses over 1, it is still gaining
+_FEW_FLAT = 100  # parameters with flat priors, for which a MAP is not worth two more climbs
+_PUSHES, _SIGNS = 16, 8  # random directions, which give the sizes of moves well enough to compare
+# In standard errors. A flat direction keeps much of a push, and each of its coordinates a little;
+# less is the search's own error. One that runs away also moved late in the climb.
+_FLAT_KEEPS, _COORDINATE_KEEPS, _LATE_MOVE = 0.02, 2e-4, 0.3
+_CANCELLED = 0.01  # of the change that a row's coordinates would make with other signs
 
 
 def is_large(density: LogDensity) -> bool:
@@ -75,16 +84,16 @@ def _examined(climber: "_Climber") -> Mode:
     if not mode.is_regular:
         return mode
     axes, generator = climber.preconditioner(mode.x), np.random.default_rng(0)
-    pushes = np.array([axes.move(step) for step in generator.normal(size=(16, len(mode.x)))])
+    pushes = np.array([axes.move(step) for step in generator.normal(size=(_PUSHES, len(mode.x)))])
     errors = np.sqrt((pushes**2).mean(axis=0))
     again = climber.climb(mode.x + pushes[0], _EXACT)
     drift, late = again.x - mode.x, mode.x - rough.x
     kept = np.abs(drift) / errors * ~climber.objective.bounded
-    # A level direction keeps much of the push; a little is only the search's own error.
-    if again.status != "found" or abs(again.value - mode.value) > 1e-3 or kept.max() < 0.02:
+    is_other = again.status != "found" or abs(again.value - mode.value) > REAL_CHANGE
+    if is_other or kept.max() < _FLAT_KEEPS:
         return mode
-    loose = kept > 2e-4
-    runaway = np.where(loose & (np.abs(late) > 0.3 * errors), late, 0.0)
+    loose = kept > _COORDINATE_KEEPS
+    runaway = np.where(loose & (np.abs(late) > _LATE_MOVE * errors), late, 0.0)
     level = np.where(loose, drift, 0.0)[:, None]
     return replace(mode, flat=level, runaway=runaway if runaway.any() else None)
 
@@ -144,14 +153,14 @@ class _Climber:
             level = 1.0 * idle[:, None] if idle.any() else None
             return replace(self._mode(x, value), runaway=np.where(idle, 0.0, x), flat=level)
         fallen = self.objective.bounded & (x < self.start - _COLLAPSE)
-        if fallen.any() and value - self.objective.value(np.where(fallen, x + 5, x)) > 1:
+        if fallen.any() and value - self.objective.value(np.where(fallen, x + _BACK_UP, x)) > 1:
             return replace(self._mode(x, value), status="unbounded", edge=-1.0 * fallen)
         return None
 
     def _ascend(self, x: np.ndarray, axes: Axes, options: dict) -> tuple[np.ndarray, int]:
         objective = self.objective
         # L-BFGS takes a first step of length 1, which this makes the Newton step.
-        distance = max(float(np.linalg.norm(axes.slope(objective.gradient(x)[1]))), 1e-12)
+        distance = max(float(np.linalg.norm(axes.slope(objective.gradient(x)[1]))), ROUNDING)
 
         def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
             value, slope = objective.gradient(x + axes.move(distance * u))
@@ -176,7 +185,7 @@ def _newton_step(
     residual = axes.slope(slope) * free
     step, direction, first = np.zeros(len(x)), residual, residual @ residual
     for _ in range(_MOST_CONJUGATE_STEPS if first > 0 else 0):
-        reach = 1e-4 / np.linalg.norm(direction)
+        reach = _DIFFERENCE / np.linalg.norm(direction)
         product = axes.slope(slope - smooth.gradient(x + axes.move(reach * direction))[1]) * free
         size, curvature = residual @ residual, direction @ product / reach
         if not curvature > 0:
@@ -185,8 +194,7 @@ def _newton_step(
         step += size / curvature * direction
         left += (gain := size**2 / curvature / 2)
         residual = residual - size / curvature / reach * product
-        # Solved; or so slow to gain that many more steps would not change the verdict.
-        if residual @ residual < 1e-4 * first or _PATIENCE * gain < abs(enough - left):
+        if residual @ residual < _SOLVED * first or _PATIENCE * gain < abs(enough - left):
             break
         direction = residual + residual @ residual / size * direction
     if left < enough and objective.cost > _EXPENSIVE:
@@ -206,7 +214,8 @@ def row_headings(rows: Estimands, mode: Mode, direction: np.ndarray | None) -> n
     """
     if direction is None:
         return np.zeros(len(rows.names))
-    signs = np.random.default_rng(0).choice([-1.0, 1.0], (8, len(mode.x)))
+    signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGNS, len(mode.x)))
     signs[0] = 1
     changes = rows(mode.x + signs * direction.ravel(), mode.choice) - rows(mode.x, mode.choice)
-    return np.where(np.abs(changes[0]) > 0.01 * np.abs(changes).max(axis=0), np.sign(changes[0]), 0)
+    moves = np.abs(changes[0]) > _CANCELLED * np.abs(changes).max(axis=0)
+    return np.where(moves, np.sign(changes[0]), 0)

@@ -8,6 +8,10 @@ from bayesfit.density.axes import Axes
 from bayesfit.density.objective import Curvature, Objective
 from bayesfit.optimize.find_map import find_map
 from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.tolerances import NEGLIGIBLE_PART
+
+# Nearly to rounding error, since L-BFGS alone decides which coordinates are exactly 0.
+_OPTIONS = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15}
 
 
 @dataclass(frozen=True, eq=False)
@@ -75,8 +79,8 @@ def climb_with_kinks(
     objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes | np.ndarray, **options: float
 ) -> tuple[np.ndarray, int]:
     """Each kinked coordinate is split into its parts above and below the centre, neither of which
-    may be negative. The objective is smooth in those, and a part that stops at its bound is
-    exactly 0. `axes` may be just each coordinate's scale.
+    may be negative (Schmidt, Fung and Rosales 2007). The objective is smooth in those, and a part
+    that stops at its bound is exactly 0. `axes` may be just each coordinate's scale.
     """
     frame = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
     places, count, size = kinks.places, len(kinks.places), len(x)
@@ -106,7 +110,7 @@ def climb_with_kinks(
         return value - level - kinks.rates @ lengths, slope * units
 
     bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
-    options = {"maxiter": 20_000, "maxfun": 40_000, "gtol": 1e-7, "ftol": 1e-15} | options
+    options = _OPTIONS | options
     u, iterations = find_map(gradient, size + count, bounds=bounds, **options)
     return unpack(u)[0], iterations
 
@@ -115,7 +119,7 @@ def misplaced(objective: Objective, x: np.ndarray, kinks: Kinks, sides: np.ndarr
     """Which coordinates have crossed their kink, or sit in it against too steep a slope."""
     slope = objective.gradient(x)[1][kinks.places]
     crossed = np.sign(x[kinks.places] - kinks.centres) != sides
-    return crossed | ((sides == 0) & (np.abs(slope) > kinks.rates * (1 + 1e-6)))
+    return crossed | ((sides == 0) & (np.abs(slope) > kinks.rates * (1 + NEGLIGIBLE_PART)))
 
 
 def smooth_near(objective: Objective, mode: Mode) -> Objective:

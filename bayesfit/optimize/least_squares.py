@@ -6,13 +6,17 @@ import numpy as np
 
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.newton import newton
+from bayesfit.optimize.tolerances import NEGLIGIBLE_PART
 
-_ROWS = 2_000
-_MOST_PARAMETERS = 100
 _MOST_TRIMMED = 30  # parameters, past which hardly any random set of rows is free of outliers
 _SUBSETS, _CONCENTRATED = 500, 10  # as Rousseeuw and Van Driessen advise
-_CONCENTRATION_STEPS = 6
 _RIDGE = 1e-10  # makes a subset's normal equations solvable where it lacks a level
+_CONCENTRATION_STEPS = 6  # the first few gain nearly all, and the result is only a start
+_ROWS, _MOST_PARAMETERS = 2_000, 100  # so that a Jacobian by differences costs less than it saves
+_DIFFERENCE, _NO_CHANGE = 1e-6, 1e-14  # relative: the step, and a change that is only rounding
+_TOLERANCE = 1e-11  # tight, since slow progress along a curved valley looks like convergence
+_FEW_EVALUATIONS, _MANY_EVALUATIONS = 25, 1500  # only such a valley repays many
+_LONGEST_LOG_MOVE = 15  # any farther, and the likelihood has no slope to come back by
 
 
 class Residuals:
@@ -36,8 +40,8 @@ class Residuals:
         return bool(self.parts) and bool(np.isfinite(np.square(self(x[None])).sum()))
 
     def jacobian(self, x: np.ndarray) -> np.ndarray:
-        rounding = 1e-14 * max(np.abs(response).max() for _, response, _ in self.parts)
-        steps = 1e-6 * np.where(self.objective.bounded | (x == 0), 1.0, np.abs(x))
+        rounding = _NO_CHANGE * max(np.abs(response).max() for _, response, _ in self.parts)
+        steps = _DIFFERENCE * np.where(self.objective.bounded | (x == 0), 1.0, np.abs(x))
         ahead, behind = np.split(self(x + np.concatenate([np.diag(steps), -np.diag(steps)])), 2)
         changes = np.nan_to_num(ahead - behind, posinf=0.0, neginf=0.0)
         changes[np.abs(changes).max(axis=1) < rounding] = 0.0
@@ -53,6 +57,7 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
     from scipy.optimize import least_squares as solve
 
     best, least = x, np.inf
+    most = _FEW_EVALUATIONS if traits.nonsmooth or traits.regression else _MANY_EVALUATIONS
     # Each scaling of the trust region reaches answers that the other misses.
     for scale in ("jac",) if traits.regression else (1.0, "jac"):
         try:
@@ -61,16 +66,17 @@ def least_squares(objective: Objective, x: np.ndarray) -> np.ndarray:
                 x,
                 residuals.jacobian,
                 x_scale=scale,
-                ftol=1e-11,
-                xtol=1e-11,
+                ftol=_TOLERANCE,
+                xtol=_TOLERANCE,
                 gtol=None,
-                max_nfev=25 if traits.nonsmooth or traits.regression else 1500,
+                max_nfev=most,
             )
         except (ValueError, np.linalg.LinAlgError):
             continue
-        if found.cost < least * (1 - 1e-6):
+        if found.cost < least * (1 - NEGLIGIBLE_PART):
             best, least = found.x, found.cost
-    return np.where(objective.bounded, np.clip(best, x - 15, x + 15), best)
+    near = np.clip(best, x - _LONGEST_LOG_MOVE, x + _LONGEST_LOG_MOVE)
+    return np.where(objective.bounded, near, best)
 
 
 def trimmed_squares(objective: Objective, x: np.ndarray) -> tuple[np.ndarray, np.ndarray] | None:

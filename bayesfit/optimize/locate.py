@@ -8,6 +8,10 @@ import numpy as np
 
 from bayesfit.density.estimands import Estimands
 from bayesfit.errors import SpecError, listing, suggest
+from bayesfit.optimize.tolerances import ROUNDING, TINY
+
+_SOLVED, _MATCHED = 1e-13, 1e-7  # relative gaps: where the steps stop, and what a user would accept
+_MOST_STEPS = 100  # each moves a logarithm by at most 1
 
 
 @dataclass(frozen=True, eq=False)
@@ -73,9 +77,8 @@ def locate(rows: Estimands, values: Mapping[str, Any], what: str, inside: bool) 
             else np.nan_to_num(x, posinf=0, neginf=0)
         )
         reached = rows(x, choice)[places]
-    if wrong := [
-        n for n, ok in zip(wanted, np.isclose(reached, targets, 1e-7, 1e-12), strict=True) if not ok
-    ]:
+    matched = np.isclose(reached, targets, _MATCHED, ROUNDING)
+    if wrong := [name for name, ok in zip(wanted, matched, strict=True) if not ok]:
         raise SpecError(
             f"{what}: the model does not allow these values of {listing(wrong)}; check the priors' "
             "ranges"
@@ -106,13 +109,13 @@ def _solve(
 ) -> np.ndarray:
     """Gauss-Newton, for rows that are not parameters themselves, such as a covariance."""
     bounded = rows.density.prior.bounded
-    for _ in range(100):
+    for _ in range(_MOST_STEPS):
         gaps = targets - rows(x, choice)[places]
-        if not np.isfinite(gaps).all() or (np.abs(gaps) <= 1e-13 * np.abs(targets)).all():
+        if not np.isfinite(gaps).all() or (np.abs(gaps) <= _SOLVED * np.abs(targets)).all():
             break
         steps = np.where(bounded, 1.0, np.maximum(np.abs(x), 1.0))
         slopes = np.nan_to_num(rows.slopes(x, np.diag(steps), choice)[places])
-        sizes = np.maximum(np.abs(slopes).max(axis=1, initial=0), 1e-300)
+        sizes = np.maximum(np.abs(slopes).max(axis=1, initial=0), TINY)
         move = steps * np.linalg.lstsq(slopes / sizes[:, None], gaps / sizes)[0]
         x = x + move / max(np.abs(move[bounded]).max(initial=0), 1.0)
     return x

@@ -5,7 +5,11 @@ from typing import Literal
 
 import numpy as np
 
+from bayesfit.optimize.tolerances import REAL_CHANGE
+
 Status = Literal["found", "unbounded", "not_converged"]
+# Two modes are one within this many standard errors, or this share of a value with next to none.
+_SAME_PLACE, _SAME_DIGITS = 0.2, 1e-9
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,11 +51,10 @@ class Mode:
         return self.x if self.reopened is None else self.reopened
 
     def same_as(self, other: "Mode") -> bool:
-        if self.choice != other.choice or abs(self.value - other.value) > 1e-3:
+        if self.choice != other.choice or abs(self.value - other.value) > REAL_CHANGE:
             return False
         if self.basis is None or not self.is_regular or not self.basis.size:
             return True
         spread = np.sqrt((self.basis**2).sum(axis=1))
-        return bool(
-            (np.abs(self.x - other.x) <= 0.2 * spread + 1e-9 * np.abs(self.x))[spread > 0].all()
-        )
+        near = np.abs(self.x - other.x) <= _SAME_PLACE * spread + _SAME_DIGITS * np.abs(self.x)
+        return bool(near[spread > 0].all())

@@ -1,4 +1,6 @@
-"""Local ascent: Newton's method where the objective is smooth, BFGS where it may not be."""
+"""Local ascent: Newton's method where the objective is smooth (Nocedal and Wright 2006, chapter 3),
+and BFGS where it may not be (Lewis and Overton 2013).
+"""
 
 from collections.abc import Callable
 from dataclasses import dataclass
@@ -9,12 +11,34 @@ from scipy.linalg import null_space
 
 from bayesfit.density.cholesky import inverse_factor
 from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
+from bayesfit.optimize.tolerances import CONVERGED, REAL_CHANGE, ROUNDING, TINY
 
 Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
-_LONGEST_LOG_STEP = 3.0
-_CREEP = 1e-5  # gained over the later half of the steps, where a converged ascent gains nothing
 _EXPENSIVE_SIZE = 100  # parameters, with which a Hessian costs far more than a few values
+EXACT = 1e-17  # a squared Newton decrement that only rounding error ends
+_MOST_STEPS, _MOST_BFGS_STEPS = 200, 100  # so many are taken only along a ridge
+# A logarithm that leaps too far lands where the gradient has vanished, and stays there.
+_LONGEST_LOG_STEP, _LONGEST_LOG_TRY = 3.0, 9.0
+_WELL_CURVED, _EPSILON = 1e3 * NO_CURVATURE, 1e-15  # safe for Cholesky; lost beside the largest
+_REUSE, _STALLED = 0.05, 0.8  # ratios of successive decrements: quadratic convergence, and none
+# A step gains half the decrement on a parabola. Outside these shares, another length does better.
+_POOR_GAIN, _HIGH_GAIN = 0.25, 0.6
+# A value's relative error; and a gain so small that, under this decrement, the gradient is surer.
+_VALUE_ERROR, _UNSEEN_GAIN, _NEARLY_THERE = 1e-13, 1e-9, 1e-7
+_SADDLE_GAIN, _LEAST_GAIN = 1e-7, 1e-11  # above that error, so that noise is not taken for progress
+_MOST_CHECKED = 4  # of a batch's best points, each of which takes a gradient
+# Step lengths. A cheap objective takes a whole batch for the price of one value, so it gets many.
+_LENGTHS, _BACKTRACKS = 2.0 ** np.arange(3, -50, -1), 0.3 ** np.arange(30)
+_SADDLE_LENGTHS, _FEW_LENGTHS = 2.0 ** np.arange(3, -40, -1), 4.0 ** np.arange(0, -4, -1)
+_LONGER = [2, 4, 8]
+# Levenberg and Marquardt's dampings of relative moves, in which no size is under this many errors.
+_DAMPINGS, _LEAST_SIZE = 10.0 ** np.arange(-3, 9, 0.5), 1e-3
+_ARMIJO = 0.05  # of the promised gain; strict, since each step costs a Hessian
+_WOLFE_GAIN, _WOLFE_SLOPE = 1e-4, 0.9  # Wolfe's conditions, as Nocedal and Wright advise for BFGS
+_FUTILE = 10  # a try that promises less than the tolerance over this is not worth shortening
+# Its first try is at most this many standard errors. It grows to a limit, or halves to rounding.
+_FIRST_TRY, _GROWTH, _LONGEST_TRY, _MOST_TRIES = 4, 3, 1e3, 45
 
 
 @dataclass(frozen=True, eq=False)
@@ -51,11 +75,11 @@ def whiten(
 
 
 def _frame(axes: np.ndarray, matrix: np.ndarray) -> Frame:
-    if (factor := inverse_factor(matrix, 1e3 * NO_CURVATURE)) is not None:
+    if (factor := inverse_factor(matrix, _WELL_CURVED)) is not None:
         return Frame(axes @ factor, axes[:, :0])
     eigenvalues, vectors = np.linalg.eigh(matrix)
     directions, sizes = axes @ vectors, np.abs(eigenvalues)
-    curved = sizes > max(NO_CURVATURE, 1e-15 * sizes.max())
+    curved = sizes > max(NO_CURVATURE, _EPSILON * sizes.max())
     rising = directions[:, 0] / np.sqrt(sizes[0]) if curved[0] and eigenvalues[0] < 0 else None
     return Frame(directions[:, curved] / np.sqrt(sizes[curved]), directions[:, ~curved], rising)
 
@@ -65,7 +89,7 @@ def restricted(
 ) -> tuple[np.ndarray, np.ndarray]:
     normals = pinned.T @ axes
     sizes = np.abs(normals).max(axis=1, keepdims=True)
-    free = null_space(np.nan_to_num(normals / sizes), rcond=1e-12)
+    free = null_space(np.nan_to_num(normals / sizes), rcond=ROUNDING)
     moves = axes @ free
     moves[np.nonzero(pinned[:, (pinned != 0).sum(axis=0) == 1])[0]] = 0.0
     return moves, free.T @ matrix @ free
@@ -85,7 +109,7 @@ class Top:
 
     @property
     def converged(self) -> bool:
-        return self.remaining < 1e-5
+        return self.remaining < CONVERGED
 
 
 def newton(
@@ -93,8 +117,8 @@ def newton(
     x: np.ndarray,
     pinned: np.ndarray,
     trail: Trail,
-    tolerance: float = 1e-17,
-    steps: int = 200,
+    tolerance: float = EXACT,
+    steps: int = _MOST_STEPS,
 ) -> Top:
     value, gradient = objective.gradient(x)
     frame, remaining, fresh = None, np.inf, False
@@ -107,7 +131,7 @@ def newton(
         fresh = (
             frame is None
             or objective.cheap
-            or not np.sum((gradient @ frame.basis) ** 2) < 0.05 * min(before, 1.0)
+            or not np.sum((gradient @ frame.basis) ** 2) < _REUSE * min(before, 1.0)
         )
         if fresh:
             frame = whiten(objective, x, pinned, gradient)
@@ -115,28 +139,28 @@ def newton(
         whitened = gradient @ frame.basis
         step, remaining = frame.basis @ whitened, float(whitened @ whitened)
         slide = gradient @ frame.null
-        if (rise := float(np.linalg.norm(slide))) > 1e-3:  # a straight slope, as far out in a tail
+        if (rise := float(np.linalg.norm(slide))) > REAL_CHANGE:  # a straight slope, as in a tail
             step, remaining = step + frame.null @ slide / rise, max(remaining, rise)
         if frame.rising is not None and remaining < 1:
-            better = _best_along(objective, x, value + 1e-7, [frame.rising, -frame.rising])
+            better = _best_along(objective, x, value + _SADDLE_GAIN, [frame.rising, -frame.rising])
             if better is not None:
                 x, frame, remaining = better, None, np.inf
                 value, gradient = objective.gradient(x)
                 continue
-        if remaining < tolerance or (before < 1e-12 and remaining > 0.8 * before):
+        if remaining < tolerance or (before < ROUNDING and remaining > _STALLED * before):
             break
-        noise = 1e-13 * (1 + abs(value)) + 1e-9 * (remaining < 1e-7)
+        noise = _VALUE_ERROR * (1 + abs(value)) + _UNSEEN_GAIN * (remaining < _NEARLY_THERE)
         moved, slope = objective.gradient(x + step)
         gain = moved - value
-        if objective.size >= _EXPENSIVE_SIZE and 0.6 * remaining + noise < gain < 1:
+        if objective.size >= _EXPENSIVE_SIZE and _HIGH_GAIN * remaining + noise < gain < 1:
             # Down an exponential tail, each of Newton's steps goes only so far.
-            farther = x + _allowed(objective, np.outer([2, 4, 8], step))
+            farther = x + _allowed(objective, np.outer(_LONGER, step))
             if (better := best_of(objective, farther, moved)) is not None:
                 x, frame = better, None
                 value, gradient = objective.gradient(x)
                 continue
-        if gain > 0.25 * remaining - noise and (
-            gain < 0.6 * remaining + noise or not objective.cheap
+        if gain > _POOR_GAIN * remaining - noise and (
+            gain < _HIGH_GAIN * remaining + noise or not objective.cheap
         ):
             x, value, gradient = x + step, moved, slope
             continue
@@ -148,21 +172,18 @@ def newton(
             x = better
             value, gradient = objective.gradient(x)
     else:
-        return Top(x, value, remaining, crept=value - trail[-steps // 2][0] > _CREEP)
+        return Top(x, value, remaining, crept=value - trail[-steps // 2][0] > CONVERGED)
     return Top(x, value, remaining)
 
 
 def _allowed(objective: Objective, moves: np.ndarray) -> np.ndarray:
-    """A logarithm that leaps too far lands where the gradient has vanished, and stays there."""
-    return moves[
-        np.abs(moves[:, objective.bounded]).max(axis=1, initial=0) <= 3 * _LONGEST_LOG_STEP
-    ]
+    return moves[np.abs(moves[:, objective.bounded]).max(axis=1, initial=0) <= _LONGEST_LOG_TRY]
 
 
 def best_of(objective: Objective, points: np.ndarray, to_beat: float) -> np.ndarray | None:
     """The best of `points` with a usable gradient, if it beats `to_beat`."""
     values = objective.values(points) if len(points) else np.zeros(0)
-    for i in np.argsort(-values, kind="stable")[:4]:
+    for i in np.argsort(-values, kind="stable")[:_MOST_CHECKED]:
         if values[i] > to_beat and np.isfinite(objective.gradient(points[i])[0]):
             return points[i]
     return None
@@ -171,7 +192,7 @@ def best_of(objective: Objective, points: np.ndarray, to_beat: float) -> np.ndar
 def _best_along(
     objective: Objective, x: np.ndarray, to_beat: float, directions: list[np.ndarray]
 ) -> np.ndarray | None:
-    lengths = 2.0 ** np.arange(3, -40, -1) if objective.cheap else 4.0 ** np.arange(0, -4, -1)
+    lengths = _SADDLE_LENGTHS if objective.cheap else _FEW_LENGTHS
     moves = np.concatenate([np.outer(lengths, direction) for direction in directions])
     return best_of(objective, x + _allowed(objective, moves), to_beat)
 
@@ -186,20 +207,21 @@ def _search(
 ) -> np.ndarray | None:
     """A better point along the step, or along the path that bends toward the gradient."""
     if not objective.cheap:
-        for move in _allowed(objective, np.outer(0.3 ** np.arange(30), step)):
-            if gradient @ move < 1e-11 * (1 + abs(value)):
+        for move in _allowed(objective, np.outer(_BACKTRACKS, step)):
+            if gradient @ move < _LEAST_GAIN * (1 + abs(value)):
                 break
-            if objective.value(x + move) > value + 0.05 * (gradient @ move):
+            if objective.value(x + move) > value + _ARMIJO * (gradient @ move):
                 return x + move
         return None
     lengths = np.sqrt((frame.basis**2).sum(axis=1))
-    moves = [np.outer(2.0 ** np.arange(3, -50, -1), step)]
+    moves = [np.outer(_LENGTHS, step)]
     if frame.basis.shape[1] > 1 and np.isfinite(lengths).all():
-        sizes = np.maximum(np.abs(x), np.where(objective.bounded, 1.0, 1e-3 * lengths + 1e-300))
-        sizes[objective.bounded] = 1.0
+        sizes = np.where(
+            objective.bounded, 1.0, np.maximum(np.abs(x), _LEAST_SIZE * lengths + TINY)
+        )
         _, stretch, turn = np.linalg.svd(frame.basis / sizes[:, None], full_matrices=False)
         directions = frame.basis @ turn.T
-        dampings = 10.0 ** np.arange(-3, 9, 0.5)[:, None]
+        dampings = _DAMPINGS[:, None]
         moves.append((gradient @ directions) / (1 + dampings * stretch**2) @ directions.T)
     return best_of(objective, x + _allowed(objective, np.concatenate(moves)), value)
 
@@ -209,7 +231,7 @@ def bfgs(
     u: np.ndarray,
     inverse: np.ndarray,
     tolerance: float,
-    steps: int = 100,
+    steps: int = _MOST_BFGS_STEPS,
 ) -> tuple[np.ndarray, float, np.ndarray]:
     """Ascends from `u` within the range of `inverse`, the inverse curvature, which it updates.
 
@@ -221,23 +243,24 @@ def bfgs(
         slope = direction @ gradient
         if slope < tolerance:
             break
-        short, long, length, found = 0.0, np.inf, min(1.0, 4 / np.linalg.norm(direction)), None
-        for _ in range(45):
+        short, long, found = 0.0, np.inf, None
+        length = min(1.0, _FIRST_TRY / np.linalg.norm(direction))
+        for _ in range(_MOST_TRIES):
             moved, turned = gradient_of(u + length * direction)
-            if not moved > value + 1e-4 * length * slope:
+            if not moved > value + _WOLFE_GAIN * length * slope:
                 long = length
             else:
                 short, found = length, (moved, turned)
-                if turned @ direction < 0.9 * slope or length > 1e3:
+                if turned @ direction < _WOLFE_SLOPE * slope or length > _LONGEST_TRY:
                     break
-            if length * slope < tolerance / 10:
+            if length * slope < tolerance / _FUTILE:
                 break
-            length = 3 * length if long == np.inf else (short + long) / 2
+            length = _GROWTH * length if long == np.inf else (short + long) / 2
         if found is None:
             break
         move, change = short * direction, gradient - found[1]
         u, (value, gradient) = u + move, found
-        if (overlap := move @ change) > 1e-12 * short * slope:
+        if (overlap := move @ change) > ROUNDING * short * slope:
             image = inverse @ change
             other = ((1 + change @ image / overlap) * move / 2 - image) / overlap
             inverse += np.array([move, other]).T @ np.array([other, move])

@@ -7,6 +7,21 @@ from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import Trail, best_of, bfgs, newton, whiten
 from bayesfit.optimize.probes import far_logs, is_regular, reaches, secant_basis, slack
+from bayesfit.optimize.tolerances import ROUNDING
+
+# Rounds end once they gain next to nothing. If the last gained more than `_SETTLED`, it is no peak.
+_ROUNDS, _NO_GAIN, _SETTLED = 12, 1e-9, 1e-4
+# BFGS converges only linearly at a kink, so it gets many steps; the smooth spreads need few.
+_TOLERANCE, _STEPS, _STEPS_EACH, _SPREAD_STEPS = 1e-13, 100, 30, 8
+_LENGTHS = (1.0, 0.3, 0.03, 1e-3, 1e-5)  # standard errors, since a step may have any width
+# Few points between slanted walls are possible, so many are tried, of widths over four decades.
+_WIDTHS = 10 ** np.linspace(0, -4, 3000)
+_POPULATION_EACH, _LEAST_POPULATION = 15, 5  # SciPy's default for each dimension, and its minimum
+_BOX, _SLIDE_GAIN = (-100, 100), 1e-8  # wider than any slide, in standard errors; above `_NO_GAIN`
+_INWARD = (0, 1e-14, 1e-12, 1e-10)  # shares of the way in, from none to far more than rounding
+# A wall is sought from 1e-12 to 64 standard errors away. The zooms then place it to the last digit.
+_WALL_DISTANCES, _ZOOMS, _ZOOM_POINTS = 4.0 ** np.arange(-20, 4), 12, 34
+_BESIDE_THE_WALL = 1e-4  # standard errors: near enough to show the slope at it
 
 
 def finish_nonsmooth(
@@ -16,13 +31,12 @@ def finish_nonsmooth(
     size, value = len(x), objective.value(x)
     walls: list[int] = []
     gain = np.inf
-    for _ in range(12):
+    for _ in range(_ROUNDS):
         scales = reaches(objective, x, value, wide=True)
         before, steps = value, _stepping(objective, x, scales)
         for j in sorted(set(range(size)) - {*zeros, *walls}):
-            if (
-                wall := _against_wall(objective, x, value, scales[j] * np.eye(size)[j])
-            ) is not None:
+            wall = _against_wall(objective, x, value, scales[j] * np.eye(size)[j])
+            if wall is not None:
                 x, value, walls = wall, objective.value(wall), [*walls, j]
         free = sorted(set(range(size)) - {*zeros, *walls, *steps})
         basis, null = secant_basis(objective, x, np.diag(scales)[:, free])
@@ -34,30 +48,29 @@ def finish_nonsmooth(
             return moved, slope @ basis
 
         count = basis.shape[1]
-        u, moved, _ = bfgs(gradient, np.zeros(count), np.eye(count), 1e-13, 100 + 30 * count)
+        most = _STEPS + _STEPS_EACH * count
+        u, moved, _ = bfgs(gradient, np.zeros(count), np.eye(count), _TOLERANCE, most)
         if moved > value:
             x, value = x + basis @ u, moved
         # A kink in a location stalls BFGS, but leaves the spreads smooth.
         still = ~objective.bounded | ~np.isin(np.arange(size), free)
-        if (
-            not still.all()
-            and (top := newton(objective, x, np.eye(size)[:, still], [], steps=8)).value > value
-        ):
-            x, value = top.x, top.value
+        if not still.all():
+            top = newton(objective, x, np.eye(size)[:, still], [], steps=_SPREAD_STEPS)
+            x, value = (top.x, top.value) if top.value > value else (x, value)
         # BFGS stalls on a ridge or a step, where a move along the axes may still gain.
         tries = np.concatenate([basis.T, np.diag(scales)[[*free, *steps]]])
         tries = np.concatenate([tries, -tries])
-        points = x + np.concatenate([tries * length for length in (1.0, 0.3, 0.03, 1e-3, 1e-5)])
-        if (better := best_of(objective, points, value + 1e-12)) is not None:
+        points = x + np.concatenate([tries * length for length in _LENGTHS])
+        if (better := best_of(objective, points, value + ROUNDING)) is not None:
             x, value = better, objective.value(better)
         if walls and (slid := _slide(objective, x, value, scales, zeros)) is not None:
             x, value, walls = slid, objective.value(slid), []
         trail.append((value, x))
-        if (gain := value - before) < 1e-9:
+        if (gain := value - before) < _NO_GAIN:
             break
     if far_logs(objective, x, origin)[free].any() and (
         not np.isfinite(value)
-        or gain > 1e-4
+        or gain > _SETTLED
         or objective.value(x + far_logs(objective, x, origin)) > value - slack(value)
     ):
         return None
@@ -72,7 +85,7 @@ def finish_nonsmooth(
         value,
         objective.choice,
         frame.basis if smooth else basis,
-        "found" if gain < 1e-4 else "not_converged",
+        "found" if gain < _SETTLED else "not_converged",
         flat=null if null.size else None,
         rough=np.diag(scales)[:, stuck] if stuck else None,
         walls=tuple(walls),
@@ -84,7 +97,9 @@ def finish_nonsmooth(
 def _slide(
     objective: Objective, x: np.ndarray, value: float, scales: np.ndarray, zeros: tuple[int, ...]
 ) -> np.ndarray | None:
-    """A better point, if there is one, along a wall that lies across the axes."""
+    """A better point, if there is one, along a wall that lies across the axes, by differential
+    evolution (Storn and Price 1997).
+    """
     from scipy.optimize import differential_evolution
 
     axes = np.delete(np.diag(scales), list(zeros), axis=1)
@@ -92,31 +107,31 @@ def _slide(
     if count < 2:
         return None
     # A population, from the widest stretch that is possible, takes on the walls' own directions.
-    tried = generator.normal(size=(3000, count)) * 10 ** np.linspace(0, -4, 3000)[:, None]
-    tried = tried[np.isfinite(objective.values(x + tried @ axes.T))][: 15 * count]
-    if len(tried) < 5:
+    tried = generator.normal(size=(len(_WIDTHS), count)) * _WIDTHS[:, None]
+    tried = tried[np.isfinite(objective.values(x + tried @ axes.T))][: _POPULATION_EACH * count]
+    if len(tried) < _LEAST_POPULATION:
         return None
     found = differential_evolution(
         lambda u: -objective.values(x + u.T @ axes.T),
-        [(-100, 100)] * count,
+        [_BOX] * count,
         init=np.vstack([tried, np.zeros(count)]),
         strategy="randtobest1bin",
         recombination=1.0,
         tol=0,
-        atol=1e-12,
+        atol=ROUNDING,
         polish=False,
         vectorized=True,
         updating="deferred",
         rng=generator,
     )
-    if not -found.fun > value + 1e-8:
+    if not -found.fun > value + _SLIDE_GAIN:
         return None
     return _firmly_inside(objective, x + axes @ found.x, x + axes @ tried.mean(axis=0))
 
 
 def _firmly_inside(objective: Objective, x: np.ndarray, inside: np.ndarray) -> np.ndarray | None:
     """One point and a batch round differently, and on a wall that decides what is possible."""
-    points = (x + share * (inside - x) for share in (0, 1e-14, 1e-12, 1e-10))
+    points = (x + share * (inside - x) for share in _INWARD)
     return next(
         (p for p in points if objective.gradient(p)[0] > -np.inf and objective.value(p) > -np.inf),
         None,
@@ -141,17 +156,16 @@ def _against_wall(
 ) -> np.ndarray | None:
     """The last possible point along `move` or against it, if the objective rises right up to it."""
     for step in (move, -move):
-        lengths = 4.0 ** np.arange(-20, 4)
-        impossible = objective.values(x + np.outer(lengths, step)) == -np.inf
+        impossible = objective.values(x + np.outer(_WALL_DISTANCES, step)) == -np.inf
         if not impossible.any():
             continue
-        low, high = 0.0, lengths[impossible.argmax()]
-        for _ in range(12):
-            grid = np.linspace(low, high, 34)
+        low, high = 0.0, _WALL_DISTANCES[impossible.argmax()]
+        for _ in range(_ZOOMS):
+            grid = np.linspace(low, high, _ZOOM_POINTS)
             first = max(int((objective.values(x + np.outer(grid, step)) == -np.inf).argmax()), 1)
             low, high = grid[first - 1], grid[first]
         wall = x + low * step
-        at, near = objective.values(np.array([wall, wall - 1e-4 * step]))
-        if at >= value - 1e-12 and at > near:
+        at, near = objective.values(np.array([wall, wall - _BESIDE_THE_WALL * step]))
+        if at >= value - ROUNDING and at > near:
             return _firmly_inside(objective, wall, wall - step)
     return None

@@ -19,11 +19,16 @@ from bayesfit.optimize.least_squares import least_squares
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import Trail, newton
 from bayesfit.optimize.spikes import without_spikes
+from bayesfit.optimize.tolerances import FLAT_LOG_MOVE, NEGLIGIBLE_FALL, TIE
 
 _SKETCHED_ROWS = 1_500  # enough to find the right neighbourhood
 _PATIENCE = 6  # climbs in a row that find nothing new
-_TIE = 1e-6
-NEGLIGIBLE_FALL = 12.0  # in log density: a peak that much lower is under 1e-5 of the best
+# Newton's tolerance and steps where only the neighbourhood matters: for a first guess, and a scout.
+_GUESS, _SCOUT = (1e-2, 8), (1e-4, 40)
+_ACTIVE_SETS = 6  # tries at which coordinates sit in their kinks; more would only go in circles
+_MOST_COMPARED = 12  # known peaks, to each of which a line takes nine values
+# A tie allows for the rounding of a large sum; and by more for a regular peak, to prefer those.
+_RELATIVE_TIE, _REGULAR_TIES = 1e-10, 100
 
 
 @dataclass(frozen=True, eq=False)
@@ -77,7 +82,7 @@ class Peaks:
         if x is None or not self.density.effects:
             return x
         likelihood = Objective(self.density, "mle", self.objective.choice)
-        moved = newton(likelihood, x, np.zeros((len(x), 0)), [], 1e-2, steps=8).x
+        moved = newton(likelihood, x, np.zeros((len(x), 0)), [], *_GUESS).x
         moved = np.where(self.plain.bounded, np.clip(moved, x - 2, x + 2), moved)
         return moved if self.objective.value(moved) > self.objective.value(x) else x
 
@@ -101,7 +106,7 @@ class Peaks:
         if objective.target == "posterior":
             return classify_optimum(Unkinked(objective, kinks), x, self.origin, trail)
         total = 0
-        for _ in range(6):
+        for _ in range(_ACTIVE_SETS):
             x, iterations = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
             total += iterations
             sides = np.sign(x[kinks.places] - kinks.centres)
@@ -157,7 +162,7 @@ class Peaks:
         x, trail = self._approaches.get(mode, (mode.inside, []))
         # Among kinks and steps, a second climb from afar would seldom end in the same place.
         again = self._climb(mode.x if self.density.traits.nonsmooth else x, list(trail))
-        is_as_good = again.status == mode.status and again.value > mode.value - _TIE
+        is_as_good = again.status == mode.status and again.value > mode.value - TIE
         return again if is_as_good else mode
 
     def _past_edges(self, mode: Mode) -> list[np.ndarray]:
@@ -166,7 +171,7 @@ class Peaks:
         """
         if mode.reopened is None or mode.flat is None:
             return []
-        loose = self.objective.bounded & (np.abs(mode.flat).max(axis=1) > 0.1)
+        loose = self.objective.bounded & (np.abs(mode.flat).max(axis=1) > FLAT_LOG_MOVE)
         return [np.where(loose, side, mode.reopened) for side in (2.0, -2.0)] if loose.any() else []
 
     @cached_property
@@ -177,7 +182,7 @@ class Peaks:
 
     def _leads_to_a_known_peak(self, x: np.ndarray) -> bool:
         peaks = [mode.x for mode in self._every if mode.status == "found"]
-        return bool(peaks) and rises_to(self.objective.values, x, np.array(peaks[:12]))
+        return bool(peaks) and rises_to(self.objective.values, x, np.array(peaks[:_MOST_COMPARED]))
 
     def climb_from(self, points: Iterable[np.ndarray | None], scout: bool = True) -> None:
         """Keeps the peaks that are new and not far below the best. To `scout` is to go by a few
@@ -199,7 +204,7 @@ class Peaks:
 
     def _scouted(self, x: np.ndarray, trail: Trail) -> np.ndarray | None:
         is_whole = self._scout.density is self.density
-        top = newton(self._scout, x, np.zeros((len(x), 0)), trail if is_whole else [], 1e-4, 40)
+        top = newton(self._scout, x, np.zeros((len(x), 0)), trail if is_whole else [], *_SCOUT)
         value = top.value if is_whole else self.objective.value(top.x)
         best = max((mode.value for mode in self.modes if mode.status == "found"), default=-np.inf)
         # A subset's peak is beside the whole data's, by about half a unit for each parameter.
@@ -217,10 +222,10 @@ class Peaks:
     def _ranked(self, modes: list[Mode]) -> list[Mode]:
         """By height; among equals, such as relabellings, the nearest to the start comes first."""
         best = max(mode.value for mode in modes)
-        slack = _TIE + 1e-10 * abs(best)
+        slack = TIE + _RELATIVE_TIE * abs(best)
 
         def order(mode: Mode) -> tuple[float, bool, float]:
-            tied = mode.value >= best - (100 * slack if mode.is_regular else slack)
+            tied = mode.value >= best - (_REGULAR_TIES * slack if mode.is_regular else slack)
             nearness = (
                 np.abs(mode.x - self.origin)[~self.objective.bounded].sum() * self.start.given
             )

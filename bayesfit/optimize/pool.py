@@ -16,8 +16,9 @@ from bayesfit.density.prior import Target
 from bayesfit.optimize.first_order import is_large
 from bayesfit.optimize.least_squares import trimmed_squares
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.peaks import NEGLIGIBLE_FALL, Peaks, Start
+from bayesfit.optimize.peaks import Peaks, Start
 from bayesfit.optimize.survey import Survey
+from bayesfit.optimize.tolerances import FAR_LOG, NEGLIGIBLE_FALL, REAL_CHANGE
 
 # The MAP goes first: its prior steadies the search, and its peak then starts the others.
 _TARGETS: tuple[Target, ...] = ("map", "mle", "posterior")
@@ -26,8 +27,6 @@ _CONFIRMING_EFFORT = 10  # of one more, if the last of those still found a highe
 _CLIMBS = 5  # from a survey's summits, for each target and unit of effort
 _SCANS = 3  # each through the best peak that the one before led to
 _RUGGED = 12  # peaks along one coordinate, among which a small population easily misses the best
-_HIGHER = 1e-3  # in log density: the least gain that makes another peak the best
-_VANISHING = 12.0  # a fall in the logarithm of the effects' scale that leaves nothing of them
 _LOG_MOVE = 4.0  # the most that a subset may move a scale's first guess
 _CONFLICT = 4.0  # the prior's fall, beyond 1 for each parameter, at which it may hold its own peak
 
@@ -149,7 +148,7 @@ class Pool:
         scales = prior.mask(self.density.effect_scales) & prior.bounded
         if not scales.any() or peaks.objective.target == "posterior" or not self.survey:
             return []
-        x = self._guess - _VANISHING * scales
+        x = self._guess - FAR_LOG * scales
         return [x] if peaks.objective.value(x) > peaks.modes[0].value - NEGLIGIBLE_FALL else []
 
     def _share(self) -> None:
@@ -172,7 +171,7 @@ class Pool:
             target
             for target, peaks in self.peaks.items()
             if peaks.modes[0].status == "found"
-            and peaks.modes[0].value > before[target][0].value + _HIGHER
+            and peaks.modes[0].value > before[target][0].value + REAL_CHANGE
         }
         posterior = self.peaks["posterior"].modes
         least = posterior[0].value - NEGLIGIBLE_FALL / 2

@@ -6,10 +6,11 @@ from scipy import special
 from bayesfit.density.log_density import LogDensity
 from bayesfit.errors import SpecError
 from bayesfit.optimize.starts import landmarks
+from bayesfit.optimize.tolerances import FAR_LOG
 
 _KNOTS = np.linspace(-3.5, 3.5, 57)  # Normal scores, at which a stand-in's quantiles are kept
 _MAGNITUDE = 4.0  # the sd of a logarithm that could be anything: 2 sd span 1/3,000 to 3,000
-_LOG_REACH = 12.0  # from a reasonable scale, past which densities are mostly rounding error
+_JITTER = 1e-3  # relative; keeps a location off the data's own values, where spikes and kinks lie
 
 
 def whole_support(
@@ -22,10 +23,10 @@ def whole_support(
     marks = generator.choice(landmarks(density), shape)
     signs, logs = generator.choice([-1, 1, 1], shape), generator.normal(0, _MAGNITUDE, shape)
     log_marks = signs * np.log(np.abs(marks) + (marks == 0)) + generator.normal(-1, 2, shape)
-    near_data = np.where(bounded, log_marks, marks * generator.normal(1, 1e-3, shape))
+    near_data = np.where(bounded, log_marks, marks * generator.normal(1, _JITTER, shape))
     anywhere = np.where(bounded, logs, signs * np.exp(logs))
     points = np.where(generator.random(shape) < 0.5, near_data, anywhere)
-    return np.where(bounded, np.clip(points, anchor - _LOG_REACH, anchor + _LOG_REACH), points)
+    return np.where(bounded, np.clip(points, anchor - FAR_LOG, anchor + FAR_LOG), points)
 
 
 def from_prior(

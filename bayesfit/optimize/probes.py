@@ -3,6 +3,23 @@
 import numpy as np
 
 from bayesfit.density.objective import Objective
+from bayesfit.optimize.tolerances import FAR_LOG, TIE
+
+# Steps in standard errors, of which any may pass. The fall must be within half of the parabola's
+# times `_EXPECTED_FALL`, which leans high because a fall that is too slow is the worse sign.
+_STEPS, _EXPECTED_FALL = (0.03, 0.001, 0.3), 1.1
+# A straight line soon leaves a narrow ridge that bends. Steps this short come near rounding error,
+# so each of four must agree, and more closely.
+_SHORT_STEPS, _SHORT_MISS = (1e-4, 1e-5), 0.3
+# An error this many times the conditional one suggests a flat direction, and a few are tried.
+_VERY_LONG, _MOST_LONG = 1e3, 5
+_DECADES, _BISECTIONS = 30.0, 9  # any unit's scale, to about 30%
+_LONGEST_LOG = 3.0  # a longer step would leave the neighbourhood that is being described
+_AT_A_WALL = 1e-9  # a scale that is this share of the value is only the distance to a wall
+_SECANT, _SECANT_ROUNDS = 1.5, 3  # standard errors, which span many kinks; each round refines them
+# Secant curvatures, where about 1 is expected: none, too little to trust, and the least used.
+_NO_SECANT, _WEAK_SECANT, _LEAST_SECANT = 1e-10, 1e-3, 0.01
+_NO_CHANGE, _RELATIVE_SLACK = 1e-8, 1e-11  # rounding: in a flat objective, and in a large sum
 
 
 def is_quadratic(
@@ -16,16 +33,15 @@ def is_quadratic(
         moves = (steps[..., None] * directions[:, ~agrees].T).reshape(-1, len(x))
         return (value - objective.values(x + moves).reshape(len(steps), -1)) / (steps**2 / 2)
 
-    for length in (0.03, 0.001, 0.3):
+    for length in _STEPS:
         if not agrees.all():
             shares = shares_of_the_fall(length, -length)
-            agrees[~agrees] = (shares > 0).all(axis=0) & (np.abs(shares.mean(axis=0) - 1.1) < 0.5)
-    # A straight line soon leaves a narrow ridge that bends. Steps this short come near rounding
-    # error, so each of four must agree.
-    for length in (1e-4, 1e-5):
+            is_near = np.abs(shares.mean(axis=0) - _EXPECTED_FALL) < 0.5
+            agrees[~agrees] = (shares > 0).all(axis=0) & is_near
+    for length in _SHORT_STEPS:
         if not agrees.all():
             shares = shares_of_the_fall(length, -length, 2 * length, -2 * length)
-            agrees[~agrees] = (np.abs(shares - 1) < 0.3).all(axis=0)
+            agrees[~agrees] = (np.abs(shares - 1) < _SHORT_MISS).all(axis=0)
     return agrees
 
 
@@ -39,9 +55,9 @@ def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndar
     blends[::2, 1] *= -1
     directions = basis @ (blends / np.linalg.norm(blends, axis=0))
     relative = basis / objective.curvature(x).scales[:, None]
-    if np.abs(relative).max() > 1e3:
+    if np.abs(relative).max() > _VERY_LONG:
         _, lengths, turn = np.linalg.svd(relative, full_matrices=False)
-        directions = np.hstack([directions, basis @ turn[lengths > 1e3][:5].T])
+        directions = np.hstack([directions, basis @ turn[lengths > _VERY_LONG][:_MOST_LONG].T])
     return bool(is_quadratic(objective, x, value, directions).all())
 
 
@@ -53,9 +69,9 @@ def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = Fals
     """
     size = len(x)
     sides = np.concatenate([np.eye(size), -np.eye(size)])
-    low, high = np.full(2 * size, -30.0), np.where(np.tile(objective.bounded, 2), 2.0, 30.0)
-    falls = np.zeros(2 * size)
-    for _ in range(9):
+    low, falls = np.full(2 * size, -_DECADES), np.zeros(2 * size)
+    high = np.where(np.tile(objective.bounded, 2), 2.0, _DECADES)
+    for _ in range(_BISECTIONS):
         middle = (low + high) / 2
         fall = value - objective.values(x + sides * 10.0 ** middle[:, None])
         beyond = fall > 0.5
@@ -64,13 +80,13 @@ def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = Fals
     lengths = np.where(falls > 0, 10.0**high, np.nan).reshape(2, size)
     found = np.nan_to_num((np.fmax if wide else np.fmin)(*lengths), nan=1.0)
     # A wall on one side, and no fall on the other.
-    found = np.where(wide & (found < 1e-9 * (1 + np.abs(x))), 1.0, found)
+    found = np.where(wide & (found < _AT_A_WALL * (1 + np.abs(x))), 1.0, found)
     # Far enough along an exactly flat coordinate, rounding error alone makes the objective fall.
     farthest: np.ndarray | float = np.inf
     if not wide:
         curvature = objective.curvature(x)
-        farthest = np.where(curvature.felt, 1e3 * curvature.scales, np.inf)
-    return np.minimum(found, np.where(objective.bounded, 3.0, farthest))
+        farthest = np.where(curvature.felt, _VERY_LONG * curvature.scales, np.inf)
+    return np.minimum(found, np.where(objective.bounded, _LONGEST_LOG, farthest))
 
 
 def secant_basis(
@@ -81,36 +97,33 @@ def secant_basis(
     Returns that basis, and any directions in which nothing changes.
     """
     null = axes[:, :0]
-    for attempt in range(3 if axes.shape[1] else 0):
-        ends = [[objective.gradient(x + side * axis) for axis in axes.T] for side in (1.5, -1.5)]
+    for attempt in range(_SECANT_ROUNDS if axes.shape[1] else 0):
+        ends = [[objective.gradient(x + s * axis) for axis in axes.T] for s in (_SECANT, -_SECANT)]
         if not all(np.isfinite(value) for side in ends for value, _ in side):
             break
-        matrix = np.array([b[1] - a[1] for a, b in zip(*ends, strict=True)]) @ axes / 3
+        matrix = np.array([b[1] - a[1] for a, b in zip(*ends, strict=True)]) @ axes / (2 * _SECANT)
         matrix = (matrix + matrix.T) / 2
         if attempt == 0:  # a step in the likelihood has no slope, though `axes` has felt it
-            matrix += np.diag(np.abs(np.diag(matrix)) < 1e-3)
+            matrix += np.diag(np.abs(np.diag(matrix)) < _WEAK_SECANT)
         eigenvalues, vectors = np.linalg.eigh(matrix)
         directions = axes @ vectors
         if attempt == 0:
-            flat = np.abs(eigenvalues) < 1e-10
+            flat = np.abs(eigenvalues) < _NO_SECANT
             centre = objective.value(x)
-            flat &= np.abs(objective.values(x + directions.T) - centre) < 1e-8
-            null, directions, eigenvalues = (
-                directions[:, flat],
-                directions[:, ~flat],
-                eigenvalues[~flat],
-            )
-        elif eigenvalues.min() < 1e-3:
+            flat &= np.abs(objective.values(x + directions.T) - centre) < _NO_CHANGE
+            null = directions[:, flat]
+            directions, eigenvalues = directions[:, ~flat], eigenvalues[~flat]
+        elif eigenvalues.min() < _WEAK_SECANT:
             break
-        axes = directions / np.sqrt(np.maximum(np.abs(eigenvalues), 0.01))
+        axes = directions / np.sqrt(np.maximum(np.abs(eigenvalues), _LEAST_SECANT))
     return axes, null
 
 
 def slack(value: float) -> float:
     """A change of the objective that is too small to count."""
-    return 1e-6 + 1e-11 * abs(value)
+    return TIE + _RELATIVE_SLACK * abs(value)
 
 
 def far_logs(objective: Objective, x: np.ndarray, origin: np.ndarray) -> np.ndarray:
     """The direction in which any logarithms have gone very far from the start."""
-    return np.sign(x - origin) * (objective.bounded & (np.abs(x - origin) > 12))
+    return np.sign(x - origin) * (objective.bounded & (np.abs(x - origin) > FAR_LOG))

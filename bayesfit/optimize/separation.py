@@ -1,4 +1,4 @@
-"""Which coefficients a separation really forces to infinity.
+"""Which coefficients a separation really forces to infinity (Albert and Anderson 1984).
 
 The rows that are fitted perfectly leave a whole cone of directions along which the likelihood
 rises. Where the predictor is linear, a linear program tells whether a coefficient keeps its sign
@@ -9,9 +9,11 @@ import numpy as np
 
 from bayesfit.density.estimands import Estimands
 from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.tolerances import NEGLIGIBLE_PART, ROUNDING
 
-_MOST_PROGRAMS = 60
-_ROWS_AT_A_TIME = 2_000
+_MOST_PROGRAMS, _ROWS_AT_A_TIME = 60, 2_000  # bound the time; only broken constraints are added
+_FREE_PART = 1e-5  # of a row's slope, along directions that move no predictor: more than its error
+_BOUNDS = (-1e6, 1e6)  # margins are 1, so a longer direction would separate only by rounding
 
 
 def examine(
@@ -35,17 +37,17 @@ def examine(
     changes, is_single = found
     matrix, margins = changes[:, :-1], changes[:, -1]
     eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
-    idle = eigenvalues <= 1e-12 * eigenvalues[-1]
+    idle = eigenvalues <= ROUNDING * eigenvalues[-1]
     null = level @ vectors[:, idle]
     if is_single and density.traits.regression:
-        moved = np.abs(margins) > 1e-6 * np.abs(margins).max()
+        moved = np.abs(margins) > NEGLIGIBLE_PART * np.abs(margins).max()
         constraints = (matrix * np.sign(margins)[:, None])[moved][
             np.argsort(np.abs(margins[moved]))
         ]
         slopes = rows.slopes(mode.x, level, mode.choice)
         for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
             slope = signs[row] * slopes[row] @ vectors
-            is_free = np.abs(slope[idle]).sum() > 1e-5 * np.abs(slope).max()
+            is_free = np.abs(slope[idle]).sum() > _FREE_PART * np.abs(slope).max()
             unforced[row] = is_free or _can_separate_without(
                 constraints @ vectors[:, ~idle], slope[~idle]
             )
@@ -62,7 +64,7 @@ def _can_separate_without(constraints: np.ndarray, slope: np.ndarray) -> bool:
             np.zeros(len(slope)),
             A_ub=np.vstack([-constraints[active], slope / np.abs(slope).max()]),
             b_ub=np.append(-np.ones(active.sum()), 0.0),
-            bounds=(-1e6, 1e6),
+            bounds=_BOUNDS,
         )
         if not result.success:
             return False

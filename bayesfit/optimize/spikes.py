@@ -6,7 +6,10 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.optimize.mode import Mode
 
 _SPIKE_HEIGHT = 8.0  # in log density over the median row: a spread 3,000 times as narrow
-_FEWEST_IN_A_COMPONENT = 5  # rows, or a tenth of them all if that is less
+_FEWEST_IN_A_COMPONENT, _SMALL_DATA_PARTS = (
+    5,
+    10,
+)  # rows, or a tenth of all; fewer cluster by chance
 
 
 def without_spikes(density: LogDensity, modes: list[Mode]) -> list[Mode]:
@@ -33,6 +36,6 @@ def _has_full_components(density: LogDensity, mode: Mode) -> bool:
     """A few rows that happen to lie close together give a mixture a spike of finite height."""
     return all(
         w.reshape(-1, w.shape[-1]).mean(axis=0).min() * count
-        >= min(_FEWEST_IN_A_COMPONENT, count / 10)
+        >= min(_FEWEST_IN_A_COMPONENT, count / _SMALL_DATA_PARTS)
         for w, count in density.mixture_weights(mode.x, mode.choice)
     )

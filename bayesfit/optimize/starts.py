@@ -5,17 +5,23 @@ import numpy as np
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import Objective
 
+# Coarse grids over every plausible unit, since a start needs only the right order of magnitude.
 _LOG_MOVES = np.array([s * m for m in (0.5, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32) for s in (1, -1)])
 _MAGNITUDES = np.array([s * 10.0**e for e in np.arange(-9, 10, 0.5) for s in (1, -1)])
-_MOST_SCANNED = 40
+_USUAL_LOGS = np.linspace(-5, 5, 41)
+_MOST_SCANNED = 40  # coordinates, each of which takes a batch of values
+_QUANTILES, _SAMPLED = 61, 5000  # of a column, and of its values: an outline that is quick to sort
+# Random points of any magnitude, their logarithms' sd, and points nearby: a last resort, so cheap.
+_SCATTERED, _LOG_SD, _NEARBY = 500, 6, 100
+_MOST_CHECKED = 10  # of a batch's best points, each of which takes a gradient
 
 
 def landmarks(density: LogDensity) -> np.ndarray:
     """Values from the data, any of which a location or a threshold may lie near."""
     columns = density.columns() or [np.zeros(1)]
-    shares = np.linspace(0, 1, 61)
+    shares = np.linspace(0, 1, _QUANTILES)
     found = [
-        np.quantile(c.ravel()[:: 1 + c.size // 5000], shares, method="nearest") for c in columns
+        np.quantile(c.ravel()[:: 1 + c.size // _SAMPLED], shares, method="nearest") for c in columns
     ]
     values = np.unique(np.concatenate(found))
     return values[np.isfinite(values)]
@@ -25,7 +31,7 @@ def _alternatives(objective: Objective, x: np.ndarray, j: int, marks: np.ndarray
     """`x` with other values of one coordinate, in increasing order."""
     if objective.bounded[j]:
         tried = np.concatenate([x[j] + _LOG_MOVES, np.log(marks[marks > 0])])
-        tried = np.concatenate([tried, np.linspace(-5, 5, 41)]) if len(marks) else tried
+        tried = np.concatenate([tried, _USUAL_LOGS]) if len(marks) else tried
     else:
         tried = np.concatenate([marks, _MAGNITUDES])
     points = np.tile(x, (len(tried), 1))
@@ -57,13 +63,14 @@ def possible(objective: Objective, x: np.ndarray) -> np.ndarray | None:
         return x
     marks, generator = landmarks(objective.density), np.random.default_rng(0)
     batches = [_alternatives(objective, x, j, marks) for j in range(min(len(x), _MOST_SCANNED))]
-    scattered = generator.choice(_MAGNITUDES, (500, len(x)))
-    batches.append(np.where(objective.bounded, generator.normal(x, 6, scattered.shape), scattered))
-    batches.append(x + generator.normal(size=(100, len(x))))
+    scattered = generator.choice(_MAGNITUDES, (_SCATTERED, len(x)))
+    logs = generator.normal(x, _LOG_SD, scattered.shape)
+    batches.append(np.where(objective.bounded, logs, scattered))
+    batches.append(x + generator.normal(size=(_NEARBY, len(x))))
     for points in batches if len(x) else ():
         values = objective.values(points)
         order = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
-        for point in points[order[:10]]:
+        for point in points[order[:_MOST_CHECKED]]:
             if np.isfinite(objective.gradient(point)[0]):
                 return point
     return None

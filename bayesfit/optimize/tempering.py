@@ -11,12 +11,20 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import special
 
+from bayesfit.optimize.tolerances import TINY
+
 # The log of the starting density, and the log-likelihood, at each of some points.
 Parts = Callable[[np.ndarray], tuple[np.ndarray, ...]]
 
 _KEPT_SHARE = 0.4  # of the population, as its effective size after each rise in the power
 _MOST_STAGES = 60  # by which the population is a million times narrower in several directions
 _RISES = np.geomspace(1.0, 1e-3, 25)  # those that are tried, as shares of the most that could be
+_STEEPEST = 30  # in the median point's log weight; any greater rise leaves too few of the points
+_NEAREST = 8  # points, in the narrowest window; fewer would often give a difference of zero
+# About 2.38 / sqrt(2), the best multiple on a Normal (ter Braak 2006); and how many decades shorter
+# a step may be, for peaks that are narrower than the population.
+_STEP, _SHORTER = 1.7, 1.2
+_JUMPS = 0.15  # of the moves go the whole way, which is wasted where there is only one peak
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,20 +55,20 @@ def differences(
     """
     count, size = len(homes), archive.shape[1]
     u = generator.random((6, count))
-    window = 8 * (len(archive) / 8) ** u[0]
+    window = _NEAREST * (len(archive) / _NEAREST) ** u[0]
     first, second = (homes + np.rint(window * (u[1:3] - 0.5)).astype(int)) % len(archive)
     moves = archive[first] - archive[second]
     changed = generator.random((count, size))
     changed = changed <= np.maximum(2 * u[3], changed.min(axis=1))[:, None]
-    lengths = 1.7 / np.sqrt(changed.sum(axis=1)) * 10 ** (-1.2 * u[4] ** 2)
-    return moves * changed * np.where(u[5] < 0.15, 1.0, lengths)[:, None]
+    lengths = _STEP / np.sqrt(changed.sum(axis=1)) * 10 ** (-_SHORTER * u[4] ** 2)
+    return moves * changed * np.where(u[5] < _JUMPS, 1.0, lengths)[:, None]
 
 
 def _rise(likelihood: np.ndarray, most: float) -> float:
     """The greatest rise in the power, up to `most`, that keeps enough of the population."""
     falls = likelihood.max() - likelihood
     middle = np.partition(falls, len(falls) // 2)[len(falls) // 2]
-    rises = min(most, 30 / max(middle, 1e-300)) * _RISES
+    rises = min(most, _STEEPEST / max(middle, TINY)) * _RISES
     weights = np.exp(-rises[:, None] * falls)
     enough = weights.sum(axis=1) ** 2 >= _KEPT_SHARE * len(falls) * np.vecdot(weights, weights)
     return float(rises[enough.argmax() if enough.any() else -1])

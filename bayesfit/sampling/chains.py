@@ -5,7 +5,7 @@ from typing import Protocol
 
 import numpy as np
 
-CHAINS = 4
+CHAINS = 4  # the fewest that Vehtari et al. (2021) advise for R-hat
 
 
 @dataclass(frozen=True, eq=False)

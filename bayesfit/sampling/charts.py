@@ -8,6 +8,9 @@ from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.target import MarginalPosterior
 
+# Grids for sigma's mean and sd, each in the last one's sds: wide to find the mass, then to measure.
+_HALF_WIDTHS, _INTERVALS = (12.0, 6.0, 6.0), 160
+
 
 def full_basis(mode: Mode) -> np.ndarray:
     assert mode.basis is not None
@@ -53,12 +56,12 @@ class NoiseChart(Chart):
         self.shares, self.basis = np.clip(shares, 0, 1), axes @ turn
         self.slope = likelihood.gradient(mode.x)[1] @ self.basis
         self.shift, self.spread = 0.0, 1.0
-        for reach in (12.0, 6.0, 6.0):
-            u = np.zeros((161, len(mode.x)))
+        for reach in _HALF_WIDTHS:
+            u = np.zeros((_INTERVALS + 1, len(mode.x)))
             u[:, -1] = np.linspace(-reach, reach, len(u))
             masses = special.softmax(target.values(self.points(u)) + self.log_jacobian(u))
             mean = masses @ u[:, -1]
-            sd = max(np.sqrt(masses @ (u[:, -1] - mean) ** 2), reach / 160)
+            sd = max(np.sqrt(masses @ (u[:, -1] - mean) ** 2), reach / _INTERVALS)
             self.shift, self.spread = self.shift + self.spread * mean, self.spread * sd
 
     def _given_noise(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

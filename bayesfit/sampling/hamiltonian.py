@@ -1,7 +1,8 @@
 """Hamiltonian Monte Carlo for a posterior that is close to a standard Normal.
 
 A Normal's dynamics are a rotation, which is exact in any number of dimensions. Only the small
-remainder needs gradients, so a draw takes a few of them where NUTS takes fifteen or more.
+remainder needs gradients, so a draw takes a few of them where NUTS takes fifteen or more. This is
+split HMC (Shahbaba, Lan, Johnson and Neal 2014).
 """
 
 from collections.abc import Callable
@@ -14,7 +15,15 @@ from bayesfit.sampling.whitened import Whitened
 
 _ANGLE = 0.58 * np.pi  # past a right angle, so that successive draws lean apart
 _STAGE = 12  # draws in each chain between changes to the tuning
-_MOST_STAGES = 10
+_MOST_STAGES, _ADDED_PARTS = 10, 3  # each may add a third more gradients, and so reach any limit
+_JITTER = (0.85, 1.1)  # of the angle, so that no direction resonates with the path (Neal 2011)
+# Acceptance rates: Stan's target; the least at which chains show the scales; and the least, overall
+# and in any one chain, at which this beats NUTS and no chain is stuck.
+_TARGET, _MOVING, _SAFE, _SAFE_IN_EACH = 0.8, 0.3, 0.6, 0.4
+# A stage is short, so it may change a variance only so far, and widen for skew by at most 1 / 0.6.
+_VARIANCES, _LEAST_CORRELATION = (0.25, 4), 0.6
+# Draws for each effective one are about a / acceptance - b, with a margin that spares a second run.
+_DRAWS_A, _DRAWS_B, _MARGIN = 1.5, 0.6, 1.7
 
 
 def travel(
@@ -25,7 +34,7 @@ def travel(
 ) -> tuple[np.ndarray, float]:
     """The end of a path from `u` with a fresh momentum, and the kinetic energy that it lost."""
     momentum = generator.standard_normal(len(u))
-    energy, step = momentum @ momentum / 2, _ANGLE * generator.uniform(0.85, 1.1) / gradient_steps
+    energy, step = momentum @ momentum / 2, _ANGLE * generator.uniform(*_JITTER) / gradient_steps
     for leap in range(gradient_steps + 1):
         angle = step / 2 if leap in (0, gradient_steps) else step
         cosine, sine = np.cos(angle), np.sin(angle)
@@ -55,22 +64,18 @@ class Hamiltonian:
         progress: Progress,
     ) -> None:
         self.space, self.generator, self.progress = space, generator, progress
-        self.shift, self.scales, self.gradient_steps = (
-            np.zeros(space.count),
-            np.ones(space.count),
-            1,
-        )
+        self.shift, self.scales = np.zeros(space.count), np.ones(space.count)
+        self.gradient_steps = 1
         self.u = generator.standard_normal((CHAINS, space.count)) / 2
         self._seen: list[tuple[np.ndarray, np.ndarray]] | None = []
         for stage in range(_MOST_STAGES):
             self.chances = self._advance(_STAGE)[2]
-            if self.chances.mean() < 0.8 and self.gradient_steps < most_gradient_steps:
-                self.gradient_steps = min(
-                    self.gradient_steps + 1 + self.gradient_steps // 3, most_gradient_steps
-                )
+            if self.chances.mean() < _TARGET and self.gradient_steps < most_gradient_steps:
+                added = 1 + self.gradient_steps // _ADDED_PARTS
+                self.gradient_steps = min(self.gradient_steps + added, most_gradient_steps)
             elif stage > 1:
                 break
-            if self.chances.mean() > 0.3 and stage < _MOST_STAGES - 1:
+            if self.chances.mean() > _MOVING and stage < _MOST_STAGES - 1:
                 self._rescale()
             self._seen = []
         self._seen = None
@@ -90,16 +95,16 @@ class Hamiltonian:
         """
         u, gradients = np.swapaxes(np.array(self._seen), 0, 1)
         spreads, steepness = u.std(axis=0), gradients.std(axis=0)
-        variances = np.clip(np.nan_to_num(spreads / steepness, nan=1), 0.25, 4)
+        variances = np.clip(np.nan_to_num(spreads / steepness, nan=1), *_VARIANCES)
         in_line = -((u - u.mean(axis=0)) * gradients).mean(axis=0) / (spreads * steepness)
         shift = u.mean(axis=0) + variances * gradients.mean(axis=0)
-        scales = np.sqrt(variances) / np.clip(np.nan_to_num(in_line, nan=1), 0.6, 1)
+        scales = np.sqrt(variances) / np.clip(np.nan_to_num(in_line, nan=1), _LEAST_CORRELATION, 1)
         self.shift, self.scales = self._position(shift), self.scales * scales
         self.u = (self.u - shift) / scales
 
     @property
     def is_safe(self) -> bool:
-        return bool(self.chances.mean(axis=1).min() > 0.4 and self.chances.mean() > 0.6)
+        return bool(self.chances.mean(axis=1).min() > _SAFE_IN_EACH and self.chances.mean() > _SAFE)
 
     def _advance(self, draws: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         path = np.empty((CHAINS, draws, self.space.count))
@@ -121,7 +126,7 @@ class Hamiltonian:
         self.progress.announce(
             self.space.target.density.cost * 2 * self.gradient_steps * 2 * ess / 1e6
         )
-        return int(1.7 * ess * (1.5 / self.chances.mean() - 0.6) / CHAINS), 1
+        return int(_MARGIN * ess * (_DRAWS_A / self.chances.mean() - _DRAWS_B) / CHAINS), 1
 
     def run(self, draws: int, thinning: int = 1) -> Chains:
         path, values, chances = (part[:, ::thinning] for part in self._advance(draws * thinning))

@@ -1,4 +1,4 @@
-"""How the draws are judged: by ArviZ's bulk ESS and R-hat."""
+"""How the draws are judged: by ArviZ's bulk ESS and R-hat (Vehtari et al. 2021)."""
 
 from typing import Any
 
@@ -7,8 +7,12 @@ import numpy as np
 from bayesfit.density.estimands import Estimands
 from bayesfit.sampling.chains import Chains
 
-MOST_R_HAT = 1.01
-_FIRST_JUDGED, _MOST_JUDGED = 40, 400
+MOST_R_HAT = 1.01  # as they advise
+_FIRST_JUDGED, _MOST_JUDGED = 40, 400  # rows; ranking thousands costs more than drawing them
+_MARGIN = 1.2  # on the ESS, for rows that are never judged, and so that one extension is enough
+_PRIORITY = 0.2  # added to a parameter's autocorrelation, so that it is judged before the effects
+# The worst row was partly just unlucky, so its shortfall is damped; and growth is kept worthwhile.
+_DAMPING, _GROWTHS = 0.7, (1.3, 4)
 
 
 def arviz() -> Any:
@@ -54,11 +58,10 @@ class Judged:
         self.divergences = int(chains.stats.get("diverging", np.zeros(1)).sum())
         count = len(self.draws)
         self.ess, self.r_hat = np.full((2, count), np.nan)
-        # Rows that are never judged need a margin.
-        self.wanted = wanted * (1.2 if count > _MOST_JUDGED else 1)
+        self.wanted = wanted * (_MARGIN if count > _MOST_JUDGED else 1)
         self._waiting = np.flatnonzero(np.isfinite(self.draws).all(axis=(1, 2)))
         if count > _FIRST_JUDGED:
-            stickiness = _stickiness(self.draws) + (rows.kinds != "effect") * 0.2
+            stickiness = _stickiness(self.draws) + (rows.kinds != "effect") * _PRIORITY
             self._waiting = self._waiting[np.argsort(-stickiness[self._waiting])[:_MOST_JUDGED]]
         self._judge(_FIRST_JUDGED)
         if not self.failing.any():
@@ -77,6 +80,7 @@ class Judged:
 
     @property
     def growth(self) -> float:
-        """How many times as long the chains should be. The worst row was partly just unlucky."""
+        """How many times as long the chains should be."""
         by_r_hat = (np.nanmax(self.r_hat) - 1) / (MOST_R_HAT - 1)
-        return float(np.clip(1.2 * max(self.wanted / np.nanmin(self.ess), by_r_hat) ** 0.7, 1.3, 4))
+        shortfall = max(self.wanted / np.nanmin(self.ess), by_r_hat)
+        return float(np.clip(_MARGIN * shortfall**_DAMPING, *_GROWTHS))

@@ -1,4 +1,4 @@
-"""Independence Metropolis: the mode and its curvature pay for the posterior.
+"""Independence Metropolis (Tierney 1994): the mode and its curvature pay for the posterior.
 
 Proposals do not depend on the chain's state, so they are evaluated thousands at a time. The method
 is exact, but only as good as the proposal's tails, so it is used only if the importance weights of
@@ -21,25 +21,42 @@ from bayesfit.sampling.proposal import Peak, Proposal
 from bayesfit.sampling.target import MarginalPosterior
 from bayesfit.sampling.witnesses import Witnesses
 
-_WORST_PARETO_K = 0.7
-_LEAST_EFFICIENCY = 0.06
-_MOST_PEAKS = 60
+_WORST_PARETO_K = 0.7  # past which importance weights are unreliable (Vehtari et al. 2024)
+_LEAST_EFFICIENCY = 0.06  # about 30 proposals for an effective draw, which a few gradients beat
+_MOST_PEAKS = 60  # each adds to the cost of every proposal
 _MOST_GROWN = 20  # parameters, past which a few neighbours cannot shape a new peak
 # A witness's weight counts for at most this, so that a region which the proposals miss altogether
 # makes them unsafe once it holds about 0.1% of the mass.
 _WORST_WEIGHT = 3e4
 _WITNESSES_SHARE = 0.15  # of the draws that a proposal is refitted to
 _FITTED = 3_000  # draws, that a mixture is refitted to
-_MOST_ATTEMPTS = 12
+_MOST_ATTEMPTS = 12  # refits, which is enough to grow that many
 _DRAWS_FOR_A_PEAK = 40  # in a trial, for each parameter
-_PROBES, _PROBE_MOVES = 256, 30
+_PROBES, _PROBE_MOVES = 256, 30  # walkers, and their steps at a stage: about two trials' cost
 # Walkers are missed where the proposals come this many times too seldom. They are drawn there, so
 # this share of them stands for under 0.1% of the mass, and a real gap draws nearly all.
 _MISSED, _MOST_MISSED = 1_000.0, 0.25
 _PROBES_SHARE = 0.01  # of the witnesses' weight, for the walkers that one probe adds
 _WARM_UP = 100  # steps in each chain
-_FREE = 40_000.0  # microseconds that nobody misses
-_PROPOSALS_AT_A_TIME = 20_000
+_NEGLIGIBLE_COST = 40_000.0  # microseconds; below 40 ms, a larger trial costs nothing noticeable
+_FIRST_COST = _NEGLIGIBLE_COST / 4  # leaves the rest for refits
+_BATCH_COST, _BATCH_SIZES = 1e6, (64, 20_000)  # a second between progress reports, in little memory
+_BOUNDED_WEIGHT = 6  # times the mean; such weights have no tail, and a fit of one means nothing
+_HAS_MASS = 0.1  # a particle's least relative weight; one from a subset may lie where there is none
+# Degrees of freedom, as a floor and a number for each parameter. Tails start nearly Normal, which
+# is efficient, and get heavier at the first refit and again after `_EARLY_REFITS`.
+_FIRST_TAILS, _REFITTED_TAILS, _HEAVIEST_TAILS, _EARLY_REFITS = (25.0, 10.0), (8.0, 3.0), 5.0, 3
+# A first trial's draws: enough for a Pareto k and a covariance, and more where they cost nothing.
+_FEWEST_DRAWS, _DRAWS_EACH, _ENOUGH_DRAWS, _MOST_DRAWS = 600, 10, 1500, 4000
+# The efficiency that ends the refits. Each settles for less, the more so if trials are slow.
+_GOOD_EFFICIENCY, _CONCESSION, _IF_EXPENSIVE = 0.8, 0.15, 0.7
+# A refit clips sqrt(n) / 3 weights, or enough to span the parameters, but at most a tenth of them.
+_CLIPPED_ROOTS, _CLIPPED_PARTS = 3, 10
+_ADDED_PARTS, _LARGEST_TRIAL = 3, 3 * _FITTED  # a mixture grows by a third; draws bound its cost
+_WIDE, _VERY_WIDE = 30, 100  # parameters, past which refits seldom rescue a poor proposal
+# Steps for an effective draw are about a / efficiency - b. Thinning keeps about `_KEPT` of them,
+# and a margin spares a second run.
+_STEPS_A, _STEPS_B, _KEPT, _MARGIN = 1.9, 0.75, 1.5, 1.3
 
 
 @dataclass(frozen=True, eq=False)
@@ -71,8 +88,7 @@ class Trial:
 
     @cached_property
     def _pareto_k(self) -> float:
-        # Weights with a low ceiling have no tail, and the fit of one would mean nothing.
-        if special.softmax(self.log_weights).max() * len(self.u) < 6:
+        if special.softmax(self.log_weights).max() * len(self.u) < _BOUNDED_WEIGHT:
             return -np.inf
         return float(arviz().psislw(-self.log_weights[np.isfinite(self.log_weights)])[1])
 
@@ -117,8 +133,8 @@ class Metropolis:
             root = np.linalg.solve(self.chart.basis, full_basis(mode))
             peaks.append(Peak(share, self.chart.coordinates(mode.inside), root))
         # Coefficients that rest on a few groups have t tails, which a short trial cannot show.
-        self._most_freedom = max(target.density.fewest_groups / 2, 5.0)
-        freedom = min(max(25.0, 10.0 * self.size), self._most_freedom)
+        self._most_freedom = max(target.density.fewest_groups / 2, _HEAVIEST_TAILS)
+        freedom = min(max(_FIRST_TAILS[0], _FIRST_TAILS[1] * self.size), self._most_freedom)
         first = self._first_trial(Proposal(peaks, freedom))
         self.trial = self._adapted(first)
         self._unused = first if self.trial is first else None
@@ -148,7 +164,7 @@ class Metropolis:
 
     def _try(self, proposal: Proposal, count: int) -> Trial:
         u = proposal.draw(count, self.generator)
-        step = int(np.clip(1e6 / self.target.cost, 64, _PROPOSALS_AT_A_TIME))
+        step = int(np.clip(_BATCH_COST / self.target.cost, *_BATCH_SIZES))
         values = np.empty(count)
         for start in range(0, count, step):
             self.progress.update("Sampling", start, count)
@@ -167,18 +183,19 @@ class Metropolis:
         return replace(trial, shortfall=float(self._weights @ excess))
 
     def _first_trial(self, proposal: Proposal) -> Trial:
-        count = np.clip(_FREE / 4 / self.target.cost, min(max(600, 10 * self.size), 1500), 4000)
+        fewest = min(max(_FEWEST_DRAWS, _DRAWS_EACH * self.size), _ENOUGH_DRAWS)
+        count = np.clip(_FIRST_COST / self.target.cost, fewest, _MOST_DRAWS)
         return self._judged(self._try(proposal, CHAINS * int(count // CHAINS)))
 
     def _improved(self, trial: Trial, added: int, freedom: float) -> Proposal:
         """Refitted to the trial's draws and the witnesses, with `added` peaks where it is thin."""
         u, values, logs = trial.u, trial.values, trial.log_weights
-        # Clipping keeps a few huge weights from deciding the fit.
-        ceiling = np.sort(logs)[-max(int(np.sqrt(len(u)) / 3), min(2 * self.size, len(u) // 10))]
+        # Clipping keeps a few huge weights from deciding the fit (Koblents and Míguez 2015).
+        spanning = min(2 * self.size, len(u) // _CLIPPED_PARTS)
+        ceiling = np.sort(logs)[-max(int(np.sqrt(len(u)) / _CLIPPED_ROOTS), spanning)]
         weights = special.softmax(np.minimum(logs, ceiling if np.isfinite(ceiling) else np.inf))
         if added and self.witnesses is not None:
-            # Witnesses from a subset may lie where all the data leaves no mass.
-            own = self._weights * (self._excess(trial, self._witnessed, self._heights) > 0.1)
+            own = self._weights * (self._excess(trial, self._witnessed, self._heights) > _HAS_MASS)
             u, values = np.vstack([u, self._witnessed]), np.append(values, self._heights)
             weights = np.append(weights, _WITNESSES_SHARE * own)
         if len(trial.proposal.peaks) + added > 1:
@@ -197,7 +214,8 @@ class Metropolis:
         posterior exceeds the proposal. They follow a thin arm on from where the proposal ends.
         """
         is_simple = (
-            len(trial.proposal.peaks) == 1 and self.target.cost * _PROBES * _PROBE_MOVES > _FREE
+            len(trial.proposal.peaks) == 1
+            and self.target.cost * _PROBES * _PROBE_MOVES > _NEGLIGIBLE_COST
         )
         if self.witnesses is None or self.size > _MOST_GROWN or is_simple:
             return trial
@@ -224,22 +242,23 @@ class Metropolis:
         can_grow = size <= _MOST_GROWN
         best = last = first
         for attempt in range(_MOST_ATTEMPTS if can_grow else _MOST_ATTEMPTS // 2):
-            # Each attempt settles for less, and for less still where trials are dear.
-            enough = (0.8 - 0.15 * attempt) * (0.7 if cost * count > _FREE else 1)
+            enough = _GOOD_EFFICIENCY - _CONCESSION * attempt
+            enough *= _IF_EXPENSIVE if cost * count > _NEGLIGIBLE_COST else 1
             if best.is_safe and best.efficiency > enough:
                 if (probed := self._probed(best)) is best:
                     return best
                 best = last = probed
-            hopeless = attempt > 1 and size > 30 and best.efficiency < _LEAST_EFFICIENCY
-            hopeless |= size > 100 and best.efficiency * count < 2 * size  # too few to learn from
+            hopeless = attempt > 1 and size > _WIDE and best.efficiency < _LEAST_EFFICIENCY
+            hopeless |= size > _VERY_WIDE and best.efficiency * count < 2 * size  # too few to refit
             if hopeless or last.efficiency == 0:
                 break
             peaks = len(last.proposal.peaks)
             grows = can_grow and (attempt > 0 or last.shortfall > 1 / _LEAST_EFFICIENCY)
-            added = min(2 + peaks // 3, _MOST_PEAKS - peaks) if grows else 0
-            freedom = max(8.0, 3.0 * size) if attempt < 3 else max(5.0, size)
+            added = min(2 + peaks // _ADDED_PARTS, _MOST_PEAKS - peaks) if grows else 0
+            floor, each = _REFITTED_TAILS if attempt < _EARLY_REFITS else (_HEAVIEST_TAILS, 1)
+            freedom = max(floor, each * size)
             proposal = self._improved(last, added, min(freedom, self._most_freedom))
-            needed = min(_DRAWS_FOR_A_PEAK * size * len(proposal.peaks), _FITTED * 3) * grows
+            needed = min(_DRAWS_FOR_A_PEAK * size * len(proposal.peaks), _LARGEST_TRIAL) * grows
             last = self._judged(self._try(proposal, max(count * (1 + (attempt > 0)), needed)))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last
@@ -247,11 +266,11 @@ class Metropolis:
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
         """Draws to keep in each chain, and proposals for each, that should pass `ess`."""
-        steps_each = 1.9 / self.trial.efficiency - 0.75
-        if self.target.cost * 4 * ess * steps_each < 2 * _FREE:
+        steps_each = _STEPS_A / self.trial.efficiency - _STEPS_B
+        if self.target.cost * CHAINS * ess * steps_each < 2 * _NEGLIGIBLE_COST:
             return int(ess), int(np.ceil(steps_each))
-        thinning = max(int(steps_each / 1.5), 1)
-        return int(1.3 * ess * steps_each / thinning / CHAINS), thinning
+        thinning = max(int(steps_each / _KEPT), 1)
+        return int(_MARGIN * ess * steps_each / thinning / CHAINS), thinning
 
     def _visit(self, parts: list[Trial], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Offers the first `count` proposals to the chains in turn. Gives the points and their

@@ -1,4 +1,4 @@
-"""NUTS, by nutpie, in coordinates whitened by the curvature at the mode."""
+"""NUTS (Hoffman and Gelman 2014), by nutpie, whitened by the curvature at the mode."""
 
 import time
 from collections.abc import Sequence
@@ -23,6 +23,14 @@ _STATS = {
     "n_steps": "n_steps",
     "step_size": "step_size",
 }
+_TARGET_ACCEPT, _CAUTION = 0.8, 5  # Stan's default; and how many times fewer rejections on a retry
+# Warm-up draws, and draws in a chain for each effective one: less where whitening did the tuning.
+_SHORT_TUNE, _FULL_TUNE, _EASY_DRAWS = 200, 500, 0.45
+# With a whitening, and without one: the deepest tree, the starts' jitter, and a guess at a draw's
+# gradients. Unknown scales need longer paths, and could make a wide start impossible.
+_IF_WHITENED, _IF_NOT = (8, 1.0, 12), (10, 0.05, 250)
+_MOST_CORRELATED = 100  # with more dimensions than a window has draws, correlations are noise
+_POLL_SECONDS = 0.2  # so that Ctrl-C is felt at once
 
 
 class Nuts:
@@ -42,7 +50,8 @@ class Nuts:
         )
         self.is_whitened = space.basis is not None
         is_easy = self.is_whitened and modes[0].is_regular and not target.density.not_integrable
-        self.accept, self.tune = 0.8, 200 if is_easy else 500
+        self.accept, self.tune = _TARGET_ACCEPT, _SHORT_TUNE if is_easy else _FULL_TUNE
+        self.depth, self.jitter, self.steps = _IF_WHITENED if self.is_whitened else _IF_NOT
         points = np.array([mode.inside for mode in modes[:CHAINS]])
         if witnesses is not None and witnesses.is_whole:
             points = np.vstack([points, witnesses.starts(CHAINS, generator)])
@@ -50,17 +59,18 @@ class Nuts:
         self.starts = (moves if space.basis is None else np.linalg.solve(space.basis, moves)).T
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        draws = int(ess * (0.45 if self.tune < 500 else 1))
+        draws = int(ess * (_EASY_DRAWS if self.tune < _FULL_TUNE else 1))
         origin = np.zeros(self.space.count)
         self.space.log_density(origin + 0.01)  # links the programs
         began = time.perf_counter()
         self.space.log_density(origin)
-        steps = 12 if self.is_whitened else 250
-        self.progress.announce((time.perf_counter() - began) * steps * CHAINS * (draws + self.tune))
+        seconds = time.perf_counter() - began
+        self.progress.announce(seconds * self.steps * CHAINS * (draws + self.tune))
         return draws, 1
 
-    def be_more_careful(self) -> None:
-        self.accept, self.tune = 1 - (1 - self.accept) / 5, max(self.tune, 500)
+    def be_more_careful(self, diverged: bool) -> None:
+        self.accept = 1 - (1 - self.accept) / _CAUTION if diverged else self.accept
+        self.tune = _FULL_TUNE
 
     def _sample(self, draws: int) -> Any:
         import nutpie
@@ -70,7 +80,7 @@ class Nuts:
 
         def start(seed: int) -> np.ndarray:
             generator = np.random.default_rng(seed)
-            u = generator.uniform(-1, 1, count) * (1.0 if self.is_whitened else 0.05)
+            u = generator.uniform(-1, 1, count) * self.jitter
             u[: self.space.size] += next(starts)
             return u
 
@@ -84,8 +94,7 @@ class Nuts:
             make_initial_point_fn=start,
         )
         total = CHAINS * (draws + self.tune)
-        # With more dimensions than a window has draws, the learnt correlations are noise.
-        learns_correlations = self.tune >= 500 and self.is_whitened and count <= 100
+        low_rank = self.tune >= _FULL_TUNE and self.is_whitened and count <= _MOST_CORRELATED
         # One core: the density is Python code, for which threads would only queue.
         run = nutpie.sample(
             model,
@@ -95,8 +104,8 @@ class Nuts:
             cores=1,
             seed=int(self.generator.integers(2**62)),
             target_accept=self.accept,
-            adaptation="low_rank" if learns_correlations else "diag",
-            maxdepth=8 if self.is_whitened else 10,
+            adaptation="low_rank" if low_rank else "diag",
+            maxdepth=self.depth,
             save_warmup=False,
             progress_bar=False,
             progress_callback=lambda chains: self.progress.update(
@@ -107,7 +116,7 @@ class Nuts:
         try:
             while True:
                 with suppress(TimeoutError):
-                    return run.wait(timeout=0.2)
+                    return run.wait(timeout=_POLL_SECONDS)
         except BaseException:
             with suppress(Exception):
                 run.cancel()

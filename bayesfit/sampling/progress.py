@@ -4,8 +4,8 @@ import sys
 import time
 from typing import Any
 
-_QUIET_SECONDS = 3.0
-_ANNOUNCED_SECONDS = 600.0
+_QUIET_SECONDS = 3.0  # a bar for a shorter run would only flicker
+_ANNOUNCED_SECONDS = 600.0  # long enough that a user may rather do without the posterior
 
 
 def is_watched() -> bool:
@@ -38,9 +38,8 @@ class Progress:
     def announce(self, seconds: float) -> None:
         """Warns of a run that will be very long, before it starts."""
         if seconds > _ANNOUNCED_SECONDS and self.shown is not False:
-            span = (
-                f"{seconds / 3600:.1f} hours" if seconds > 5400 else f"{seconds / 60:.0f} minutes"
-            )
+            minutes = seconds / 60
+            span = f"{minutes / 60:.1f} hours" if minutes > 90 else f"{minutes:.0f} minutes"
             print(
                 f"bayesfit: the posterior may take about {span}. To skip it, press Ctrl-C and pass "
                 'methods=("mle", "map"), or --methods mle,map.',

@@ -12,11 +12,18 @@ import numpy as np
 from scipy import special
 
 from bayesfit.optimize.basins import ranks
+from bayesfit.optimize.tolerances import TINY
 
 # Each peak has a small companion, wider and with heavy tails, for safety.
 _WIDE_SHARE, _WIDE_SCALE, _WIDE_FREEDOM = 0.06, 1.3, 3.0
 _SPARE_SHARE = 0.1  # is divided among all the peaks, so that none is ever starved of proposals
-_EM_STEPS = 6
+_EM_STEPS = 6  # more would fit the noise in the weights
+# A new component's neighbours: enough for a covariance, or a quarter of its share of the draws.
+_NEIGHBOURS_EACH, _PARTS = 8, 4
+_RIDGE = 1e-10  # keeps a covariance positive definite where draws repeat
+# Draws that the old shape counts for: size² over the first for correlations, and the second for a
+# variance. Correlations are many, and so need more evidence.
+_CORRELATION_PRIOR, _VARIANCE_PRIOR = 8, 5
 
 
 @dataclass(frozen=True, eq=False)
@@ -91,12 +98,14 @@ class Proposal:
         """
         places, needs, added = ranks(u), needs.copy(), []
         size = u.shape[1]
-        near = min(max(8 * size, len(u) // (4 * (len(self.peaks) + count))), len(u) - 1)
+        part = len(u) // (_PARTS * (len(self.peaks) + count))
+        near = min(max(_NEIGHBOURS_EACH * size, part), len(u) - 1)
         for _ in range(count if near > 2 * size else 0):
             offsets = places - places[needs.argmax()]
             own = np.argpartition(np.vecdot(offsets, offsets), near)[:near]
             covariance = np.atleast_2d(np.cov(u[own].T))
-            root = np.linalg.cholesky(2 * covariance + np.diag(1e-10 * np.diag(covariance) + 1e-20))
+            ridge = np.diag(_RIDGE * np.diag(covariance) + _RIDGE**2)
+            root = np.linalg.cholesky(2 * covariance + ridge)
             added.append(Peak(weights[own].sum(), u[own].mean(axis=0), root))
             needs[own] = 0
         return Proposal([*self.peaks, *added], self.freedom)
@@ -114,15 +123,15 @@ class Proposal:
 
 def _refit(peak: Peak, u: np.ndarray, weights: np.ndarray, effective: float) -> Peak:
     """The weighted moments, shrunk toward the old shape by as much as they are uncertain."""
-    share, size = max(weights.sum(), 1e-300), len(peak.centre)
+    share, size = max(weights.sum(), TINY), len(peak.centre)
     count = effective * share
     standard = peak.standardized(u)
     mean = weights @ standard / share * count / (count + 1)
     offsets = standard - mean
     covariance = (offsets.T * weights) @ offsets / share
-    trust = count / (count + 2 + size * max(size / 8, 1))
-    diagonal_trust = count / (count + 5)
+    trust = count / (count + 2 + size * max(size / _CORRELATION_PRIOR, 1))
+    diagonal_trust = count / (count + _VARIANCE_PRIOR)
     diagonal = diagonal_trust * np.diag(covariance) + 1 - diagonal_trust
     covariance = trust * covariance + (1 - trust) * np.diag(diagonal)
-    root = peak.root @ np.linalg.cholesky(covariance + 1e-10 * np.eye(size))
+    root = peak.root @ np.linalg.cholesky(covariance + _RIDGE * np.eye(size))
     return Peak(share, peak.centre + peak.root @ mean, root)

@@ -7,10 +7,14 @@ from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.newton import Frame, Top, newton, whiten
+from bayesfit.optimize.tolerances import NEGLIGIBLE_PART
 
-_MOST_FOLLOWED = 30  # coordinates
+_MOST_FOLLOWED = 30  # coordinates, each of which takes up to twenty climbs
 _SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as the first
 _LEVEL = 0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
+_ROUGHLY = (1e-6, 30)  # Newton's tolerance and steps; each slice starts from the one before
+_LAST_SLICES = 3  # that must all keep their mass, since two may by chance
+_FUNNEL_SLICES, _LIGHTER = 14, 0.01  # unit steps in a logarithm, to 1e-6 of a scale; a real fall
 
 
 def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
@@ -26,7 +30,7 @@ def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
     for part in (mode.edge, mode.runaway, mode.flat):
         if part is not None:
             sizes = np.abs(part.reshape(density.size, -1))
-            escaping |= (sizes > 1e-6 * sizes.max(axis=0)).any(axis=1)
+            escaping |= (sizes > NEGLIGIBLE_PART * sizes.max(axis=0)).any(axis=1)
     if not escaping.any():
         # A log-concave density with a peak is integrable.
         doubtful = prior.flat & ~prior.mask(density.traits.concave or ())
@@ -40,7 +44,7 @@ def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
 def _slice(objective: Objective, x: np.ndarray, held: np.ndarray) -> tuple[Top, Frame, float]:
     """The peak with the coordinates `held`, its curvature, and Laplace's estimate of its mass."""
     pinned = np.eye(len(x))[:, held]
-    top = newton(objective, x, pinned, [], 1e-6, steps=30)
+    top = newton(objective, x, pinned, [], *_ROUGHLY)
     frame = whiten(objective, top.x, pinned)
     across = np.linalg.qr(frame.basis).R.diagonal()
     return top, frame, top.value + float(np.log(np.abs(across)).sum())
@@ -64,7 +68,7 @@ def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> b
     # The farthest slices may be lost in rounding error.
     known = np.array(masses[_SLICES // 2 - 2 :])
     known = known[np.isfinite(known)]
-    return len(known) >= 3 and bool((np.diff(known[-3:]) > -_LEVEL).all())
+    return len(known) >= _LAST_SLICES and bool((np.diff(known[-_LAST_SLICES:]) > -_LEVEL).all())
 
 
 def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:
@@ -79,12 +83,12 @@ def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:
     objective = make_objective(density, "posterior", mode.choice)
     logs = np.flatnonzero(mode.edge)
     x, slices = density.prior.centre(mode.choice) - 2 * mode.edge, []
-    for _ in range(14):
+    for _ in range(_FUNNEL_SLICES):
         top, frame, mass = _slice(objective, x, logs)
         if top.converged and not frame.null.size:
             rough = np.eye(density.size)[:, logs]
             slices.append((mass, Mode(top.x, top.value, mode.choice, frame.basis, rough=rough)))
         x = top.x + mode.edge
-    if len(slices) < 2 or slices[-1][0] > slices[-2][0] - 0.01:
+    if len(slices) < 2 or slices[-1][0] > slices[-2][0] - _LIGHTER:
         return mode
     return max(slices, key=lambda pair: pair[0])[1]

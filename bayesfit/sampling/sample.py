@@ -13,6 +13,7 @@ from bayesfit.errors import listing
 from bayesfit.findings import Finding
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
+from bayesfit.optimize.tolerances import NEGLIGIBLE_FALL
 from bayesfit.sampling.chains import Chains, Sampler
 from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
@@ -28,17 +29,30 @@ from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
 from bayesfit.sampling.witnesses import Witnesses, gather
 
-_ROUNDS = 5
-_NUTS_ROUNDS = 3
+_ROUNDS, _NUTS_ROUNDS = 5, 3  # extensions, and whole runs: by then more draws are not the cure
 _SHORTEST = 700  # draws; shorter chains often miss the R-hat bar by chance
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
-_SURE_LOG_SCALE = 0.1
+_SURE_LOG_SCALE = 0.1  # a scale that is known to 10% leaves no funnel
 _WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
 _CHEAP_TO_WALK = 30  # microseconds for a point
 _MOST_UNVISITED = 0.03  # of the witnesses' weight, which is known only roughly
 # For a Hamiltonian draw; with more, the samplers that follow it are as quick.
 _MOST_GRADIENT_STEPS = {"centred": 5, "integrated": 12}
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
+_FEWEST_DRAWS, _FEWEST_NUTS_DRAWS = 20, 50  # in a chain, for its diagnostics to mean anything
+_MASS_DIGITS = 3  # in a log mass, so that rounding error does not reorder equal peaks
+_USUAL_PROPOSALS = 4000  # for a warning of how long a run will take
+_CALL_COST = 80  # microseconds that a single gradient takes beyond its arithmetic
+_BREAK_EVEN = 0.7  # proposals' efficiency at which a gradient of the same cost would do as well
+_FACTORING = 8  # gradients, about a Hamiltonian draw's cost, past which effects are not integrated
+_TOO_SLOW = 3 * _MOST_STORED  # draws for an effective one; the budget is better spent on the next
+_APART, _FAR_APART = 1.2, 1.5  # R-hats of chains in different places, which no more draws will join
+# With this share of the wanted ESS, NUTS's tuning is sound. A run has a warm-up to repay, so its
+# draws add at least this share, or a new one is this many times as long.
+_SOUND, _LEAST_ADDED, _LEAST_GROWTH = 0.25, 0.6, 1.5
+_DRAWS_FOR_A_DIVERGENCE = 500  # rarer ones leave out too little mass to move a 95% interval much
+# A second peak matters with this share of the first's mass, this many summed errors away.
+_REAL_SHARE, _SEPARATE = 0.02, 1.5
 
 
 @dataclass(frozen=True)
@@ -124,8 +138,8 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
         if mode.basis is not None and mode.status != "unbounded" and np.isfinite(mode.value)
         if full_basis(mode).shape[1] == len(mode.x) and np.isfinite(log_mass(mode))
     ]
-    usable.sort(key=lambda mode: -round(log_mass(mode), 3))
-    return [mode for mode in usable if log_mass(mode) > log_mass(usable[0]) - 12]
+    usable.sort(key=lambda mode: -round(log_mass(mode), _MASS_DIGITS))
+    return [mode for mode in usable if log_mass(mode) > log_mass(usable[0]) - NEGLIGIBLE_FALL]
 
 
 def _samplers(
@@ -163,7 +177,7 @@ def _samplers(
     elif not target.is_exact and len(target.choices) > 1:
         skip(Gibbs.name, "it cannot sum over discrete parameters")
     else:
-        progress.announce(target.cost * 4000 / 1e6)
+        progress.announce(target.cost * _USUAL_PROPOSALS / 1e6)
         is_tame = _is_tame(target, modes)
         if with_effects := is_tame and _has_expensive_effects(target, modes[0]):
             effects = f"{density.effect_count:,} effects are too slow to integrate out at each draw"
@@ -171,7 +185,7 @@ def _samplers(
         metropolis = Metropolis(target, modes, witnesses, generator, progress)
         trial = metropolis.trial
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
-        break_even = 0.7 * target.cost / (80 + 2 * target.cost)
+        break_even = _BREAK_EVEN * target.cost / (_CALL_COST + 2 * target.cost)
         is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
         if gradients_first := is_wide and trial.efficiency < break_even:
             slow = f"an efficiency of {trial.efficiency:.0%}, and gradients pay under"
@@ -224,7 +238,7 @@ def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
 def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
     """Whether factoring them costs many gradients, and their scales are too sure for a funnel."""
     density = target.density
-    if not density.effects or density.latent.cost < 8 * (density.cost + 80):
+    if not density.effects or density.latent.cost < _FACTORING * (density.cost + _CALL_COST):
         return False
     scales = density.prior.mask(density.effect_scales)
     spreads = np.linalg.norm(full_basis(mode), axis=1)[scales]
@@ -233,41 +247,39 @@ def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
 
 def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Judged:
     draws, thinning = sampler.draws_needed(settings.ess)
-    result = Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
+    result = Judged(
+        rows, sampler.run(max(settings.draws or draws, _FEWEST_DRAWS), thinning), settings.ess
+    )
     for _ in range(_ROUNDS):
         length = result.chains.length
         more = min(
             int(length * (result.growth - 1)) if result.failing.any() else 0,
             _MOST_STORED * settings.ess - length,
         )
-        # Far too slow to reach the bar within the budget, which is better spent on the next one.
-        if more <= 0 or 3 * _MOST_STORED * np.nanmin(result.ess) < length:
+        if more <= 0 or _TOO_SLOW * np.nanmin(result.ess) < length:
             break
         result = Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
     return result
 
 
 def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Judged:
-    draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, 50)
+    draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, _FEWEST_NUTS_DRAWS)
     result = Judged(rows, nuts.run(draws), settings.ess)
     for _ in range(_NUTS_ROUNDS - 1):
-        # Chains this far apart are in different places, and more of the same would not join them.
-        if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > 1.5:
+        if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > _FAR_APART:
             break
         if result.chains.stats["n_steps"].sum() > _MOST_GRADIENTS:
             break
-        if not result.divergences and np.nanmin(result.ess) > settings.ess / 4:
-            # The tuning is sound, and the chains are only short.
+        if not result.divergences and np.nanmin(result.ess) > _SOUND * settings.ess:
             length = result.chains.length
-            more = nuts.run(max(int(length * max(result.growth - 1, 0.6)), _SHORTEST - length))
+            added = int(length * max(result.growth - 1, _LEAST_ADDED))
+            more = nuts.run(max(added, _SHORTEST - length))
             result = Judged(rows, result.chains.followed_by(more), settings.ess)
             draws = result.chains.length
             continue
-        if result.divergences:
-            nuts.be_more_careful()
+        nuts.be_more_careful(diverged=result.divergences > 0)
         if result.failing.any():
-            nuts.tune = max(nuts.tune, 500)
-            longer = max(int(draws * max(result.growth, 1.5)), _SHORTEST)
+            longer = max(int(draws * max(result.growth, _LEAST_GROWTH)), _SHORTEST)
             draws = min(longer, _MOST_STORED * settings.ess)
         result = Judged(rows, nuts.run(draws), settings.ess)
     return result
@@ -297,7 +309,7 @@ def _improper(rows: Estimands, parameters: list[str]) -> Finding:
 def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
-        apart = np.nanmax(result.r_hat) > 1.2
+        apart = np.nanmax(result.r_hat) > _APART
         yield Finding(
             "not_converged",
             "posterior",
@@ -311,7 +323,7 @@ def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Fin
                 else "Tighten the priors, or simplify the model."
             ),
         )
-    elif result.divergences > result.chains.choice.size / 500:
+    elif result.divergences > result.chains.choice.size / _DRAWS_FOR_A_DIVERGENCE:
         yield Finding(
             "not_converged",
             "posterior",
@@ -360,7 +372,7 @@ def _several_modes(
     peaks = [
         m
         for m, share in zip(modes, shares, strict=True)
-        if share > 0.02 * shares[0] and m.choice == modes[0].choice
+        if share > _REAL_SHARE * shares[0] and m.choice == modes[0].choice
     ]
     if len(peaks) < 2:
         return
@@ -368,7 +380,7 @@ def _several_modes(
     errors = np.array(
         [np.linalg.norm(rows.slopes(m.inside, full_basis(m), m.choice), axis=1) for m in peaks]
     )
-    apart = (np.abs(values[1:] - values[0]) > 1.5 * (errors[1:] + errors[0])).any(axis=0)
+    apart = (np.abs(values[1:] - values[0]) > _SEPARATE * (errors[1:] + errors[0])).any(axis=0)
     if not (names := rows.named(apart & (rows.kinds == "parameter"))):
         return
     remedy = (

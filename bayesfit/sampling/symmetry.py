@@ -12,13 +12,13 @@ import numpy as np
 
 from bayesfit.density.prior import Prior
 from bayesfit.optimize.mode import Mode
+from bayesfit.optimize.tolerances import TIE, TINY
 
-_TIE = 1e-6  # in log density
 _TRIED = 16  # points, at which a relabelling must leave the density unchanged
 _SHUFFLES = 60  # random relabellings in a row, after which all their products are equally likely
-_REFLECTIONS = np.array(
-    [[1.0, 0.0], [-1.0, 0.0], [-1.0, 1.0]]
-)  # v, -v and 1 - v, as slope and shift
+# v, -v and 1 - v, as slope and shift.
+_REFLECTIONS = np.array([[1.0, 0.0], [-1.0, 0.0], [-1.0, 1.0]])
+_TIE_BREAK = 1e-5  # relative; above a mode's error, and below any real difference of values
 
 
 @dataclass(frozen=True, eq=False)
@@ -43,7 +43,7 @@ class Symmetry:
     ) -> None:
         self.prior = prior
         self.relabellings: list[_Relabelling] = []
-        twins = [mode for mode in modes[1:] if abs(mode.value - modes[0].value) < _TIE]
+        twins = [mode for mode in modes[1:] if abs(mode.value - modes[0].value) < TIE]
         if not twins or prior.discrete or modes[0].basis is None:
             return
         moves = generator.standard_normal((_TRIED, modes[0].basis.shape[1])) @ modes[0].basis.T
@@ -51,7 +51,7 @@ class Symmetry:
         first, *others = self._values(np.array([mode.x for mode in (modes[0], *twins)]))
         for other in others:
             guess = _matching(first, other, generator)
-            if np.allclose(log_density(self._points(guess(tried))), heights, rtol=0, atol=_TIE):
+            if np.allclose(log_density(self._points(guess(tried))), heights, rtol=0, atol=TIE):
                 self.relabellings.append(guess)
 
     def relates(self, modes: Sequence[Mode]) -> bool:
@@ -83,7 +83,7 @@ def _matching(first: np.ndarray, other: np.ndarray, generator: np.random.Generat
     from scipy.optimize import linear_sum_assignment
 
     slopes, shifts = _REFLECTIONS.T[..., None, None]
-    gaps = np.abs(first * slopes + shifts - other[:, None]) / (np.abs(other[:, None]) + 1e-300)
-    gaps += 1e-5 * (generator.random(gaps.shape[1:]) + 2 * (slopes < 0))
+    gaps = np.abs(first * slopes + shifts - other[:, None]) / (np.abs(other[:, None]) + TINY)
+    gaps += _TIE_BREAK * (generator.random(gaps.shape[1:]) + 2 * (slopes < 0))
     targets, sources = linear_sum_assignment(np.minimum(gaps.min(axis=0), 1.0))
     return _Relabelling(sources, *_REFLECTIONS[gaps.argmin(axis=0)[targets, sources]].T)

@@ -11,6 +11,7 @@ _FAR = 8.0  # interquartile ranges from the median; with no draw that far, both 
 # How many draws the variance rests on: too few in any case, and too few for a tail that is a power.
 _HANDFUL, _FEW = 2.5, 15.0
 _HEAVY = 0.6  # Hill's index. From 0.5 there is no variance, and from 1 no mean
+_TAIL_PARTS, _TAIL_ROOTS = 5, 3  # a tail is n / 5 or 3 sqrt(n) draws, as in Vehtari et al. (2024)
 
 
 def has_no_mean(ordered: np.ndarray) -> np.ndarray:
@@ -22,7 +23,7 @@ def has_no_mean(ordered: np.ndarray) -> np.ndarray:
     distances = np.sort(np.abs(ordered[doubtful] - median[doubtful, None]))
     squares = (distances / distances[:, -1:]) ** 2
     resting = squares.sum(axis=1) ** 2 / np.vecdot(squares, squares)
-    tail = np.log(distances[:, -int(min(count / 5, 3 * np.sqrt(count))) :])
+    tail = np.log(distances[:, -int(min(count / _TAIL_PARTS, _TAIL_ROOTS * np.sqrt(count))) :])
     index = (tail - tail[:, :1]).mean(axis=1)
     doubtful[doubtful] = ~(resting >= np.where(index > _HEAVY, _FEW, _HANDFUL))
     return doubtful

@@ -13,6 +13,8 @@ from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.symmetry import Symmetry
 
+_DRAWS_AT_A_TIME = 1000  # bounds the memory, since each holds a factor of the effects' precision
+
 
 class MarginalPosterior:
     """With effects that are not exactly Normal, its values are only approximate: they guide a
@@ -64,7 +66,7 @@ class MarginalPosterior:
                 lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]),
                 rest,
                 self.cost,
-                1000,
+                _DRAWS_AT_A_TIME,
             )
         return Chains(x, z.reshape(*x.shape[:2], -1), choice.reshape(x.shape[:2]), stats)
 
@@ -77,9 +79,8 @@ def draw_choices(
     """
     shares = np.broadcast_to(special.softmax(logs, axis=1), (count, logs.shape[1]))
     picks = (shares.cumsum(axis=1) < generator.random((count, 1))).sum(axis=1)
-    return np.minimum(picks, logs.shape[1] - 1), shares.reshape(CHAINS, -1, logs.shape[1]).sum(
-        axis=1
-    )[:, None]
+    sums = shares.reshape(CHAINS, -1, logs.shape[1]).sum(axis=1)
+    return np.minimum(picks, logs.shape[1] - 1), sums[:, None]
 
 
 class Exact:

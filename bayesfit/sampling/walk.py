@@ -3,7 +3,7 @@
 They mislead NUTS in a likelihood with steps or walls, and cannot carry it between peaks. Many
 walkers move at once, since a batch costs little more than one point, and each reported chain is
 several walkers' paths in a row. Steps are differences between points of the warm-up, as in the
-survey, and some are jumps to the independence sampler's proposals.
+survey (ter Braak and Vrugt 2008), and some are jumps to the independence sampler's proposals.
 """
 
 import numpy as np
@@ -12,11 +12,14 @@ from bayesfit.optimize.tempering import differences
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.metropolis import Metropolis
 
-MOST_PARAMETERS = 15
-_WALKERS = 16 * CHAINS
+MOST_PARAMETERS = 15  # a walk's steps for an effective draw grow in proportion to them
+_WALKERS = 16 * CHAINS  # more would make each path too short to show that it has mixed
 _STAGES = 6  # of warm-up, each of which takes its steps from the points of the one before
 _REMEMBERED = 32  # points of each walker
-_JUMP_EVERY = 4  # steps
+_JUMP_EVERY = 4  # steps; most jumps fail, or the independence sampler would have served
+_THINNING_EACH = 8  # steps for each parameter, after which a walker has about forgotten its place
+# Of many lengths at first, since a walker may stand in the tip of a narrow wedge.
+_FIRST_LENGTHS = 10 ** np.linspace(-5, 0, _REMEMBERED)[:, None]
 
 
 class Walk:
@@ -26,10 +29,8 @@ class Walk:
         self.guide, self.generator = guide, guide.generator
         self.u = guide.starts(_WALKERS)
         self.values = guide.log_density(self.u)
-        # Of many lengths at first, since a walker may stand in the tip of a narrow wedge.
         shape = (_WALKERS, _REMEMBERED, guide.size)
-        lengths = 10 ** np.linspace(-5, 0, _REMEMBERED)[:, None]
-        remembered = self.u[:, None] + lengths * self.generator.standard_normal(shape)
+        remembered = self.u[:, None] + _FIRST_LENGTHS * self.generator.standard_normal(shape)
         for _ in range(_STAGES):
             self.archive = remembered.reshape(-1, guide.size)
             remembered = self._walk(_REMEMBERED, 2 + guide.size)[0]
@@ -52,7 +53,7 @@ class Walk:
         return path, heights
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        return int(ess), 8 * (2 + self.u.shape[1])
+        return int(ess), _THINNING_EACH * (2 + self.u.shape[1])
 
     def run(self, draws: int, thinning: int = 1) -> Chains:
         path, heights = self._walk(-(-draws * CHAINS // _WALKERS), thinning)

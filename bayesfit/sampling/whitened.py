@@ -12,6 +12,10 @@ from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.target import MarginalPosterior, draw_choices
 
+_DIFFERENCE = (
+    0.01  # standard errors; the slope only shapes the coordinates, so it need not be exact
+)
+
 
 class Whitened:
     """A position holds the parameters and then, unless they are integrated out, the effects.
@@ -40,7 +44,7 @@ class Whitened:
         self.count = self.size + self.effect_count
         if not self.effect_count:
             return
-        steps = 0.01 * (np.eye(self.size) if self.basis is None else self.basis).T
+        steps = _DIFFERENCE * (np.eye(self.size) if self.basis is None else self.basis).T
         given = target.conditionals.given
         self.normal = given(target.coefficients(self.centre, mode.choice)[1])
         scale_of = np.where(effects == "centred", density.latent.multipliers, -1)
@@ -51,7 +55,7 @@ class Whitened:
         means = np.reshape(
             [given(c).mean / self._stretch(c) for c in moved], (self.size, self.effect_count)
         )
-        self.drift = (means - self.normal.mean).T / 0.01
+        self.drift = (means - self.normal.mean).T / _DIFFERENCE
 
     def _x(self, u: np.ndarray) -> np.ndarray:
         u = u[..., : self.size]

@@ -80,7 +80,7 @@ def test_a_spike_on_one_row_is_no_maximum():
 
 
 def test_a_search_that_keeps_finding_higher_peaks_says_so(monkeypatch):
-    monkeypatch.setattr(pool, "_HIGHER", -1.0)
+    monkeypatch.setattr(pool, "REAL_CHANGE", -1.0)
     monkeypatch.setattr(pool, "_EFFORTS", (1,))
     monkeypatch.setattr(pool, "_CONFIRMING_EFFORT", 2)
     assert ("not_converged", "mle") in codes(bf.fit(SQUARE, {"y": [4.0]}, methods="mle"))
