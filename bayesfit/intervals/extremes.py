@@ -18,18 +18,18 @@ _FARTHEST, _IMPOSSIBLE = 1e9, -1e6  # finite stand-ins, since SLSQP cannot take 
 
 @dataclass(frozen=True, eq=False)
 class Region:
-    """The points `u` at which `room` is 0 or more; it gives that with its gradient. The region is
-    about a ball around zero. `values` gives the function at a batch of points, and `slope` its
-    gradient at one. `scale` is about its standard error.
+    """The points `u` at which `constraint` is 0 or more; it gives that with its gradient. The
+    region is about a ball around zero. `values` gives the function at a batch of points, and
+    `slope` its gradient at one. `scale` is about its standard error.
     """
 
-    room: Callable[[np.ndarray], tuple[float, np.ndarray]]
+    constraint: Callable[[np.ndarray], tuple[float, np.ndarray]]
     values: Callable[[np.ndarray], np.ndarray]
     slope: Callable[[np.ndarray], np.ndarray]
     scale: float
 
     def holds(self, u: np.ndarray) -> bool:
-        return self.room(u)[0] > -_OUTSIDE
+        return self.constraint(u)[0] > -_OUTSIDE
 
     def has_pole(self, start: np.ndarray, ends: np.ndarray, side: int) -> bool:
         """Whether the function goes to that side's infinity inside the region, on a line from
@@ -70,8 +70,8 @@ class Region:
 
         inside = {
             "type": "ineq",
-            "fun": lambda u: max(self.room(u)[0], _IMPOSSIBLE),
-            "jac": lambda u: self.room(u)[1],
+            "fun": lambda u: max(self.constraint(u)[0], _IMPOSSIBLE),
+            "jac": lambda u: self.constraint(u)[1],
         }
         found = minimize(
             objective, start, jac=gradient, method="SLSQP", constraints=inside, options=_OPTIONS

@@ -34,22 +34,22 @@ _MOST_VISITS, _JUMP = 80, 1e-8  # enough to stride out and then bisect down to t
 _LEAST_ROOT = 1e-9  # keeps the root's slope finite at the maximum
 _OFF_A_WALL, _INTO_A_WALL = 0.01, 1e-5  # standard errors, whose ratio shows a slant of 1 in 1,000
 _PAST = 1.5  # a search that ended beside a pole has it just ahead
-_PLOTTED_OUTWARD, _PLOTTED_ROOTS = 5.0, 3  # how far a curve with no end is drawn, to show it level
+_PLOTTED_OUTWARD, _PLOTTED_ROOTS = 5.0, 3  # how far a curve with no end is drawn, to show it flat
 
 
 @dataclass
-class _Walk:
+class _ProfilePath:
     """Points `centre + basis @ (t * ahead + v)`, with `v` at right angles to `ahead`."""
 
     objective: Objective
-    top: float
+    maximum: float
     centre: np.ndarray
     basis: np.ndarray
     ahead: np.ndarray
     movable: np.ndarray
     own: np.ndarray  # the logarithms that the row depends on
     saturated: bool  # near an infinite estimate the curvature changes too fast for BFGS
-    afresh: bool  # a variance that has reached 0 would never leave it
+    restarts: bool  # a variance that has reached 0 would never leave it
     nuisance: np.ndarray = field(init=False)
 
     def __post_init__(self) -> None:
@@ -70,13 +70,13 @@ class _Walk:
     def _by_newton(self, u: np.ndarray) -> np.ndarray:
         inverse = np.linalg.pinv(self.basis)
         pinned = np.column_stack([self.ahead @ inverse, null_space(self.basis.T)])
-        top = newton(self.objective, self.centre + self.basis @ u, pinned, [], *_BY_NEWTON)
-        return inverse @ (top.x - self.centre)
+        end = newton(self.objective, self.centre + self.basis @ u, pinned, [], *_BY_NEWTON)
+        return inverse @ (end.x - self.centre)
 
     def visit(self, t: float, tolerance: float = _INNER) -> tuple[float, float]:
-        """The root of twice the fall from the top, and its slope in `t`."""
+        """The root of twice the fall from the maximum, and its slope in `t`."""
         growth = min(t / self.reached, 2.0) if self.reached else 0.0
-        if self.afresh:
+        if self.restarts:
             tolerance = _INNER_ANEW
             if abs(growth - 1) > _NEARBY:
                 growth, self.inverse = 0.0, self._across()
@@ -90,12 +90,12 @@ class _Walk:
             if np.isfinite(value):
                 self.nuisance, self.reached = u - t * self.ahead, t
                 self.x = self.centre + self.basis @ u
-                root = np.sqrt(max(2 * (self.top - value), 0.0))
+                root = np.sqrt(max(2 * (self.maximum - value), 0.0))
                 return root, -(gradient @ self.ahead) / max(root, _LEAST_ROOT)
         return np.inf, np.nan
 
     def nuisance_gain(self) -> float:
-        """The log determinant of the other parameters' information here, which is 0 at the top.
+        """The log determinant of the other parameters' information here, which is 0 at the maximum.
 
         Half of it turns the profile into the likelihood conditional on their sufficient statistics,
         in an exponential family (Barndorff-Nielsen and Cox 1979; Pierce and Peters 1992).
@@ -141,8 +141,8 @@ class Profiler:
         assert mode.basis is not None
         size = len(mode.x)
         edges = np.eye(size)[:, np.flatnonzero(mode.edge)] if mode.edge is not None else None
-        level = mode.flat if mode.runaway is not None or mode.edge is not None else None
-        free = np.hstack([part for part in (mode.basis, edges, level) if part is not None])
+        flat = mode.flat if mode.runaway is not None or mode.edge is not None else None
+        free = np.hstack([part for part in (mode.basis, edges, flat) if part is not None])
         self.basis = free if mode.rough is None else np.hstack([free, mode.rough])
         self.movable = np.arange(self.basis.shape[1]) < (
             free.shape[1] if objective.density.traits.nonsmooth else np.inf
@@ -171,14 +171,14 @@ class Profiler:
     def _value(self, row: int, x: np.ndarray) -> np.ndarray:
         return self.rows(x, self.mode.choice)[..., row]
 
-    def _walk(self, row: int, side: int) -> _Walk | None:
+    def _walk(self, row: int, side: int) -> _ProfilePath | None:
         # A step outward along an edge costs nothing, and would let the walk stand still.
         slope = np.where(side * self.slopes[row] * self.outward > 0, 0.0, self.slopes[row])
         length = np.linalg.norm(slope)
         if not 0 < length < np.inf:
             return None
         mode = self.mode
-        return _Walk(
+        return _ProfilePath(
             self.objective,
             mode.value,
             mode.inside,
@@ -232,7 +232,7 @@ class Profiler:
         """For a row that is no function of one linear combination, and so turns as it goes."""
         mode, basis = self.mode, self.basis
 
-        def room(u: np.ndarray) -> tuple[float, np.ndarray]:
+        def constraint(u: np.ndarray) -> tuple[float, np.ndarray]:
             value, gradient = self.objective.gradient(mode.inside + basis @ u)
             return root**2 - 2 * (mode.value - value), 2 * gradient @ basis
 
@@ -240,7 +240,7 @@ class Profiler:
             return self.rows.slopes(mode.inside + basis @ u, basis, mode.choice)[row]
 
         region = Region(
-            room,
+            constraint,
             lambda u: self._value(row, mode.inside + u @ basis.T),
             slope,
             float(np.linalg.norm(self.slopes[row])) or 1.0,

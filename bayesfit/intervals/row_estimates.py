@@ -106,7 +106,7 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
         loose = (loose | unforced) & ~moving
         moot = loose & ~depends(null)
     elif mode.flat is not None and mode.edge is not None:
-        moot = loose & ~depends(_still_level(rows, mode))
+        moot = loose & ~depends(_still_flat(rows, mode))
     unidentified = loose & ~moot
     zeros = np.eye(len(x))[:, list(mode.zeros)] if mode.zeros else None
     rough = depends(mode.rough) | depends(zeros) & (errors == 0)
@@ -115,8 +115,8 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
     return RowEstimates(shown, errors, slopes, heading, unidentified, moot, rough & ~loose)
 
 
-def _still_level(rows: Estimands, mode: Mode) -> np.ndarray:
-    """The level directions that remain level just inside the edge."""
+def _still_flat(rows: Estimands, mode: Mode) -> np.ndarray:
+    """The flat directions that remain flat just inside the edge."""
     assert mode.flat is not None
     objective = make_objective(rows.density, "mle", mode.choice)
     changes = objective.values(mode.inside + mode.flat.T) - objective.value(mode.inside)

@@ -50,7 +50,7 @@ def find_freedom(
         return None
     top, slope = objective.gradient(x)
 
-    def stiffening(direction: np.ndarray) -> np.ndarray:
+    def log_curvature_slope(direction: np.ndarray) -> np.ndarray:
         """How the logarithm of the curvature along it changes with the spreads."""
         (ahead, one), (behind, other) = (
             objective.gradient(x + side * basis @ direction) for side in (1, -1)
@@ -62,13 +62,13 @@ def find_freedom(
     given = units @ still.T @ still  # its squared length is the share that known spreads leave
     shares = (given**2).sum(axis=1)
     if 2 * MANY * errors.max() ** 2 < 1:  # one direction then stands for all
-        own = stiffening(still.sum(axis=0) / np.sqrt(len(still)))
+        own = log_curvature_slope(still.sum(axis=0) / np.sqrt(len(still)))
         total = len(still) * own
     else:
-        total = np.nan_to_num([stiffening(direction) for direction in still]).sum(axis=0)
+        total = np.nan_to_num([log_curvature_slope(direction) for direction in still]).sum(axis=0)
         own = np.zeros((len(units), len(moving)))
         for row in np.flatnonzero(shares > _RANK_TOLERANCE):
-            own[row] = stiffening(given[row] / np.sqrt(shares[row]))
+            own[row] = log_curvature_slope(given[row] / np.sqrt(shares[row]))
     growth, bias = -shares[:, None] * np.nan_to_num(own), -np.nan_to_num(total) / 2
     counts = np.clip(2 / (growth**2).sum(axis=1), 2.0, _ENDLESS)
     spent = counts * np.maximum(growth @ bias, 0)

@@ -38,5 +38,5 @@ def _joins_up(density: LogDensity, name: str) -> bool:
     points[..., prior.slices[name]] = special.logit(_PLACES)[:, None]
     heights = Objective(density, "map").values(points.reshape(-1, density.size)).reshape(_TRIED, -1)
     heights = heights[np.isfinite(heights).all(axis=1)]
-    bends = np.abs(np.diff(heights[:, :4], 2)).max(axis=1)
-    return bool(len(heights) and (bends < _SMOOTH * np.ptp(heights, axis=1)).all())
+    differences = np.abs(np.diff(heights[:, :4], 2)).max(axis=1)
+    return bool(len(heights) and (differences < _SMOOTH * np.ptp(heights, axis=1)).all())

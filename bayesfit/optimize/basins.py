@@ -54,7 +54,7 @@ def summits(points: np.ndarray, values: Values) -> np.ndarray:
 
 
 def local_maxima(heights: np.ndarray) -> np.ndarray:
-    """The places along a line at which the objective turns down, with level stretches left out."""
+    """The places along a line at which the objective turns down, with flat stretches left out."""
     steps = np.diff(np.maximum(heights, -1 / TINY))
     moving = np.flatnonzero(np.abs(steps) > REAL_CHANGE)
     rising = steps[moving] > 0

@@ -11,9 +11,9 @@ import numpy as np
 
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode, Status
-from bayesfit.optimize.newton import EXACT, Frame, Top, Trail, newton, whiten
+from bayesfit.optimize.newton import EXACT, History, NewtonResult, Whitening, newton, whiten
 from bayesfit.optimize.nonsmooth import finish_nonsmooth
-from bayesfit.optimize.probes import far_logs, is_quadratic, is_regular, reaches, slack
+from bayesfit.optimize.probes import conditional_scales, far_logs, is_quadratic, is_regular, slack
 from bayesfit.optimize.tolerances import (
     CLEAR_FALL,
     CONVERGED,
@@ -54,7 +54,7 @@ def classify_optimum(
     objective: Objective,
     x: np.ndarray,
     origin: np.ndarray,
-    trail: Trail,
+    history: History,
     zeros: tuple[int, ...] = (),
 ) -> Mode:
     """`origin` is where the search began, and `zeros` are coordinates to hold still."""
@@ -63,37 +63,37 @@ def classify_optimum(
         return Mode(x, objective.value(x), objective.choice, np.zeros((0, 0)))
     held = np.eye(size)[:, list(zeros)]
     if objective.density.traits.nonsmooth:
-        top = newton(objective, x, held, trail, steps=_KINKED_STEPS)
-        if np.isfinite(top.value):
-            frame = whiten(objective, top.x, held)
+        end = newton(objective, x, held, history, steps=_KINKED_STEPS)
+        if np.isfinite(end.value):
+            whitening = whiten(objective, end.x, held)
             smooth = (
-                top.converged
-                and not frame.null.size
-                and is_regular(objective, top.x, top.value, frame.basis)
+                end.converged
+                and not whitening.null.size
+                and is_regular(objective, end.x, end.value, whitening.basis)
             )
-            if not smooth and (mode := finish_nonsmooth(objective, top.x, zeros, origin, trail)):
+            if not smooth and (mode := finish_nonsmooth(objective, end.x, zeros, origin, history)):
                 return mode
-        x = top.x
+        x = end.x
     edges: list[_Edge] = []
     for tolerance in _TOLERANCES:
         pinned = np.column_stack([held, *(edge.outward for edge in edges)])
-        top = Top(x, objective.value(x), np.inf)
-        if not _fits_exactly(objective, top, origin):
-            top = newton(objective, x, pinned, trail, tolerance)
+        end = NewtonResult(x, objective.value(x), np.inf)
+        if not _fits_exactly(objective, end, origin):
+            end = newton(objective, x, pinned, history, tolerance)
         if (
-            top.value == -np.inf
-            or _fits_exactly(objective, top, origin)
-            or _keeps_gaining(objective, top, origin, trail)
+            end.value == -np.inf
+            or _fits_exactly(objective, end, origin)
+            or _keeps_gaining(objective, end, origin, history)
         ):
-            status: Status = "unbounded" if top.value > -np.inf else "not_converged"
-            edge = far_logs(objective, top.x, origin)
-            return Mode(top.x, top.value, objective.choice, np.zeros((size, 0)), status, edge)
-        x, found = _find_edges(objective, top, whiten(objective, top.x, pinned), origin, edges)
+            status: Status = "unbounded" if end.value > -np.inf else "not_converged"
+            edge = far_logs(objective, end.x, origin)
+            return Mode(end.x, end.value, objective.choice, np.zeros((size, 0)), status, edge)
+        x, found = _find_edges(objective, end, whiten(objective, end.x, pinned), origin, edges)
         edges += found
-        if tolerance == EXACT and x is top.x and not found:
+        if tolerance == EXACT and x is end.x and not found:
             break
-    mode = _classify(objective, top, pinned, origin, trail)
-    if top.crept:
+    mode = _classify(objective, end, pinned, origin, history)
+    if end.still_rising:
         mode = replace(mode, status="not_converged", runaway=None, flat=None)
     if edges:
         outward = np.sum([edge.outward for edge in edges], axis=0)
@@ -102,35 +102,43 @@ def classify_optimum(
     return replace(mode, zeros=zeros)
 
 
-def _keeps_gaining(objective: Objective, top: Top, origin: np.ndarray, trail: Trail) -> bool:
+def _keeps_gaining(
+    objective: Objective, end: NewtonResult, origin: np.ndarray, history: History
+) -> bool:
     """Whether a logarithm that has gone far gains as much with every step outward."""
-    far = far_logs(objective, top.x, origin)
-    if top.converged or not far.any():
+    far = far_logs(objective, end.x, origin)
+    if end.converged or not far.any():
         return False
     earlier = [
-        value for value, x in trail if _RECENT_LOG < far @ (top.x - x) / (far @ far) < FAR_LOG
+        value for value, x in history if _RECENT_LOG < far @ (end.x - x) / (far @ far) < FAR_LOG
     ]
-    return bool(earlier) and top.value - max(earlier) > _STEADY_GAIN
+    return bool(earlier) and end.value - max(earlier) > _STEADY_GAIN
 
 
-def _fits_exactly(objective: Objective, top: Top, origin: np.ndarray) -> bool:
+def _fits_exactly(objective: Objective, end: NewtonResult, origin: np.ndarray) -> bool:
     """Whether a spread has shrunk until only rounding error is left to explain."""
-    if not far_logs(objective, top.x, origin).any():
+    if not far_logs(objective, end.x, origin).any():
         return False
     count = max(sum(each.count for each in objective.density.likelihoods), 1)
-    nudge = _LAST_DIGIT * top.x * ~objective.bounded
-    nudged = objective.values(top.x + np.array([nudge, nudge * np.resize([1, -1], len(nudge))]))
-    changes = np.abs(top.value - nudged)
+    nudge = _LAST_DIGIT * end.x * ~objective.bounded
+    nudged = objective.values(end.x + np.array([nudge, nudge * np.resize([1, -1], len(nudge))]))
+    changes = np.abs(end.value - nudged)
     return bool(np.isfinite(changes).all() and changes.max() > _EXACT_FIT_CHANGE * count)
 
 
 def _find_edges(
-    objective: Objective, top: Top, frame: Frame, origin: np.ndarray, known: list[_Edge]
+    objective: Objective,
+    end: NewtonResult,
+    whitening: Whitening,
+    origin: np.ndarray,
+    known: list[_Edge],
 ) -> tuple[np.ndarray, list[_Edge]]:
-    """The edges that `top` lies against, and a point on them; or a better point inside."""
-    x, value = top.x, top.value
+    """The edges that `end` lies against, and a point on them; or a better point inside."""
+    x, value = end.x, end.value
     found: list[_Edge] = []
-    spreads = np.linalg.norm(frame.basis, axis=1) + _FLAT_ERROR * np.abs(frame.null).sum(axis=1)
+    spreads = np.linalg.norm(whitening.basis, axis=1) + _FLAT_ERROR * np.abs(whitening.null).sum(
+        axis=1
+    )
     for j in np.flatnonzero(
         objective.bounded & ((spreads > UNCERTAIN_LOG) | (np.abs(x - origin) > _DISTANT_LOG))
     ):
@@ -160,65 +168,71 @@ def _find_edges(
 
 
 def _classify(
-    objective: Objective, top: Top, pinned: np.ndarray, origin: np.ndarray, trail: Trail
+    objective: Objective,
+    end: NewtonResult,
+    pinned: np.ndarray,
+    origin: np.ndarray,
+    history: History,
 ) -> Mode:
-    frame = whiten(objective, top.x, pinned)
+    whitening = whiten(objective, end.x, pinned)
     if (
-        not frame.null.size
-        and frame.rising is None
-        and is_regular(objective, top.x, top.value, frame.basis)
+        not whitening.null.size
+        and whitening.saddle is None
+        and is_regular(objective, end.x, end.value, whitening.basis)
     ):
-        status: Status = "found" if top.converged else "not_converged"
-        return Mode(top.x, top.value, objective.choice, frame.basis, status)
-    scales = reaches(objective, top.x, top.value)[:, None]
+        status: Status = "found" if end.converged else "not_converged"
+        return Mode(end.x, end.value, objective.choice, whitening.basis, status)
+    scales = conditional_scales(objective, end.x, end.value)[:, None]
     if (scales[objective.bounded] < _LOST_LOG).any():
-        return Mode(top.x, top.value, objective.choice, frame.basis[:, :0], "not_converged")
-    odd = np.zeros((len(top.x), 0))  # orthonormal, in units of `scales`
-    for _ in range(len(top.x)):
-        failing = frame.null / scales
-        if not failing.size and frame.basis.size:
-            directions, lengths, _ = np.linalg.svd(frame.basis / scales, full_matrices=False)
-            passes = is_quadratic(objective, top.x, top.value, scales * directions * lengths)
+        return Mode(end.x, end.value, objective.choice, whitening.basis[:, :0], "not_converged")
+    irregular = np.zeros((len(end.x), 0))  # orthonormal, in units of `scales`
+    for _ in range(len(end.x)):
+        failing = whitening.null / scales
+        if not failing.size and whitening.basis.size:
+            directions, lengths, _ = np.linalg.svd(whitening.basis / scales, full_matrices=False)
+            passes = is_quadratic(objective, end.x, end.value, scales * directions * lengths)
             failing = directions[:, ~passes & (lengths > NEGLIGIBLE_PART * lengths[0])]
         if not failing.size:
             break
         failing[np.abs(failing) < ROUNDING * np.abs(failing).max(axis=0)] = 0.0
-        odd = np.linalg.qr(np.hstack([odd, failing / np.abs(failing).max(axis=0)]))[0]
-        frame = whiten(objective, top.x, np.hstack([pinned, odd / scales]))
-    odd[pinned.any(axis=1)] = 0.0
-    held = np.hstack([pinned, odd / scales])
-    remaining = float(np.sum((objective.gradient(top.x)[1] @ frame.basis) ** 2))
+        irregular = np.linalg.qr(np.hstack([irregular, failing / np.abs(failing).max(axis=0)]))[0]
+        whitening = whiten(objective, end.x, np.hstack([pinned, irregular / scales]))
+    irregular[pinned.any(axis=1)] = 0.0
+    held = np.hstack([pinned, irregular / scales])
+    decrement = float(np.sum((objective.gradient(end.x)[1] @ whitening.basis) ** 2))
 
     def profile(move: np.ndarray) -> float:
         """The change of the objective, once the regular directions have adjusted."""
-        straight = objective.value(top.x + move) - top.value
-        if straight > -slack(top.value):
+        straight = objective.value(end.x + move) - end.value
+        if straight > -slack(end.value):
             return straight
         return (
             newton(
-                objective, top.x + move, held, [], _PROFILE_TOLERANCE, steps=_PROFILE_STEPS
+                objective, end.x + move, held, [], _PROFILE_TOLERANCE, steps=_PROFILE_STEPS
             ).value
-            - top.value
+            - end.value
         )
 
-    margin = _PROFILE_SLACKS * slack(top.value)
-    anchor = next((x for value, x in reversed(trail) if value < top.value - CLEAR_FALL), origin)
+    margin = _PROFILE_SLACKS * slack(end.value)
+    anchor = next((x for value, x in reversed(history) if value < end.value - CLEAR_FALL), origin)
     runaway = reopened = None
-    for heading in _headings(objective, top.x, [anchor, origin]) if odd.size else ():
-        heading = (scales * odd) @ (odd.T @ (heading / scales[:, 0]))
+    for heading in _headings(objective, end.x, [anchor, origin]) if irregular.size else ():
+        heading = (scales * irregular) @ (irregular.T @ (heading / scales[:, 0]))
         if profile(heading) > -margin and any(profile(-k * heading) < -REAL_CHANGE for k in _BACK):
-            runaway, reopened = heading, _short_of_the_limit(objective, top, _BACK[-1] * heading)
+            runaway, reopened = heading, _short_of_the_limit(objective, end, _BACK[-1] * heading)
             break
-    changes = np.zeros((odd.shape[1], 2))
-    for i, direction in enumerate((scales * odd).T[:_MOST_PROBED] if runaway is None else ()):
+    changes = np.zeros((irregular.shape[1], 2))
+    for i, direction in enumerate((scales * irregular).T[:_MOST_PROBED] if runaway is None else ()):
         changes[i] = profile(direction / 2), profile(-direction / 2)
-    is_level = changes.max(axis=1) > -margin
+    is_flat = changes.max(axis=1) > -margin
     # A smooth objective may be flatter than quadratic one way; in several, the fault is numerical.
-    settled = remaining < CONVERGED and changes.max(initial=0) < REAL_CHANGE
-    status = "found" if settled and (~is_level).sum() <= 1 else "not_converged"
-    level, rough = (scales * odd[:, mask] if mask.any() else None for mask in (is_level, ~is_level))
-    mode = Mode(top.x, top.value, objective.choice, frame.basis, status)
-    return replace(mode, reopened=reopened, runaway=runaway, flat=level, rough=rough)
+    settled = decrement < CONVERGED and changes.max(initial=0) < REAL_CHANGE
+    status = "found" if settled and (~is_flat).sum() <= 1 else "not_converged"
+    flat, rough = (
+        scales * irregular[:, mask] if mask.any() else None for mask in (is_flat, ~is_flat)
+    )
+    mode = Mode(end.x, end.value, objective.choice, whitening.basis, status)
+    return replace(mode, reopened=reopened, runaway=runaway, flat=flat, rough=rough)
 
 
 def _headings(
@@ -233,11 +247,11 @@ def _headings(
         yield np.where(np.isfinite(onward), onward - x, 0.0)
 
 
-def _short_of_the_limit(objective: Objective, top: Top, heading: np.ndarray) -> np.ndarray:
+def _short_of_the_limit(objective: Objective, end: NewtonResult, heading: np.ndarray) -> np.ndarray:
     """The point back along `heading` at which the objective has just begun to fall."""
     near, far = 0.0, 1.0
     for _ in range(_BISECTIONS):
         middle = (near + far) / 2
-        has_fallen = objective.value(top.x - middle * heading) < top.value - CLEAR_FALL
+        has_fallen = objective.value(end.x - middle * heading) < end.value - CLEAR_FALL
         near, far = (near, middle) if has_fallen else (middle, far)
-    return top.x - near * heading
+    return end.x - near * heading

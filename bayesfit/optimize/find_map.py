@@ -19,7 +19,7 @@ from pytensor.graph.rewriting.db import RewriteDatabaseQuery
 from bayesfit.backend.building import building
 from bayesfit.backend.threads import serial_scipy
 from bayesfit.density.objective import Objective
-from bayesfit.optimize.newton import Trail, whiten
+from bayesfit.optimize.newton import History, whiten
 from bayesfit.optimize.tolerances import FAR_LOG, ROUNDING, TINY
 
 Gradient = Callable[[np.ndarray], tuple[float, np.ndarray]]
@@ -100,7 +100,7 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> tuple[np.ndarray,
 
 
 def ascend(
-    objective: Objective, x: np.ndarray, trail: Trail, basis: np.ndarray | None
+    objective: Objective, x: np.ndarray, history: History, basis: np.ndarray | None
 ) -> tuple[np.ndarray, int]:
     """Up from `x`, as `find_map`. `basis` is an earlier whitening, if there is one."""
     start, slope = objective.gradient(x)
@@ -118,8 +118,8 @@ def ascend(
         if np.abs(move[objective.bounded]).max(initial=0) > FAR_LOG:
             return -np.inf, u
         value, turned = objective.gradient(x + move) if u.any() else (start, slope)
-        if np.isfinite(value) and (not trail or value > trail[-1][0]):
-            trail.append((value, x + move))
+        if np.isfinite(value) and (not history or value > history[-1][0]):
+            history.append((value, x + move))
         return value - start, turned @ scaled
 
     options = {"maxiter": _MOST_ITERATIONS, "gtol": _CLOSE * distance, "ftol": ROUNDING}

@@ -94,8 +94,8 @@ def _examined(climber: "_Climber") -> Mode:
         return mode
     loose = kept > _COORDINATE_KEEPS
     runaway = np.where(loose & (np.abs(late) > _LATE_MOVE * errors), late, 0.0)
-    level = np.where(loose, drift, 0.0)[:, None]
-    return replace(mode, flat=level, runaway=runaway if runaway.any() else None)
+    flat = np.where(loose, drift, 0.0)[:, None]
+    return replace(mode, flat=flat, runaway=runaway if runaway.any() else None)
 
 
 class _Climber:
@@ -150,8 +150,8 @@ class _Climber:
     def _without_peak(self, x: np.ndarray, value: float) -> Mode | None:
         if value > self.ceiling:
             idle = x == self.start
-            level = 1.0 * idle[:, None] if idle.any() else None
-            return replace(self._mode(x, value), runaway=np.where(idle, 0.0, x), flat=level)
+            flat = 1.0 * idle[:, None] if idle.any() else None
+            return replace(self._mode(x, value), runaway=np.where(idle, 0.0, x), flat=flat)
         fallen = self.objective.bounded & (x < self.start - _COLLAPSE)
         if fallen.any() and value - self.objective.value(np.where(fallen, x + _BACK_UP, x)) > 1:
             return replace(self._mode(x, value), status="unbounded", edge=-1.0 * fallen)
@@ -208,7 +208,7 @@ def _newton_step(
 
 
 def row_headings(rows: Estimands, mode: Mode, direction: np.ndarray | None) -> np.ndarray:
-    """The sign of each row's change along a large model's `runaway` or `level`.
+    """The sign of each row's change along a large model's `runaway` or `flat`.
 
     A row in which the coordinates' moves cancel, as in an uncentred intercept, stays put.
     """

@@ -82,32 +82,32 @@ def climb_with_kinks(
     may be negative (Schmidt, Fung and Rosales 2007). The objective is smooth in those, and a part
     that stops at its bound is exactly 0. `axes` may be just each coordinate's scale.
     """
-    frame = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
+    scaling = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
     places, count, size = kinks.places, len(kinks.places), len(x)
     smooth = Unkinked(objective, kinks, np.zeros(count))
     start = x.copy()
     start[places] = np.maximum(x[places] - kinks.centres, 0)
     start = np.concatenate([start, np.maximum(kinks.centres - x[places], 0)])
-    units = np.concatenate([frame.scales, frame.scales[places]])
+    units = np.concatenate([scaling.scales, scaling.scales[places]])
     parts = np.concatenate([places, size + np.arange(count)])
     lower = np.full(size + count, -np.inf)
     lower[parts] = -start[parts] / units[parts]
-    level = objective.value(x)
+    initial = objective.value(x)
 
     def unpack(u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         split = np.where(u <= lower, 0.0, start + units * u)
         point = split[:size].copy()
         point[places] = kinks.centres + (split[places] - split[size:])
-        point[frame.intercepts] += frame.shear @ (point - x)
+        point[scaling.intercepts] += scaling.shear @ (point - x)
         return point, split[places] + split[size:]
 
     def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
         point, lengths = unpack(u)
         value, slope = smooth.gradient(point)
-        slope = frame.centred_slope(slope)
+        slope = scaling.centred_slope(slope)
         slope = np.concatenate([slope, -slope[places]])
         slope[parts] -= np.tile(kinks.rates, 2)
-        return value - level - kinks.rates @ lengths, slope * units
+        return value - initial - kinks.rates @ lengths, slope * units
 
     bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
     options = _OPTIONS | options

@@ -13,7 +13,7 @@ from bayesfit.density.cholesky import inverse_factor
 from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
 from bayesfit.optimize.tolerances import CONVERGED, REAL_CHANGE, ROUNDING, TINY
 
-Trail = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
+History = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
 _EXPENSIVE_SIZE = 100  # parameters, with which a Hessian costs far more than a few values
 EXACT = 1e-17  # a squared Newton decrement that only rounding error ends
@@ -42,20 +42,20 @@ _FIRST_TRY, _GROWTH, _LONGEST_TRY, _MOST_TRIES = 4, 3, 1e3, 45
 
 
 @dataclass(frozen=True, eq=False)
-class Frame:
-    """`basis` has unit curvature along each column, `null` has none, and `rising` bends upward."""
+class Whitening:
+    """`basis` has unit curvature along each column, `null` has none, and `saddle` bends upward."""
 
     basis: np.ndarray
     null: np.ndarray
-    rising: np.ndarray | None = None
+    saddle: np.ndarray | None = None
 
 
-_FRAMES: WeakKeyDictionary[Curvature, Frame] = WeakKeyDictionary()
+_WHITENINGS: WeakKeyDictionary[Curvature, Whitening] = WeakKeyDictionary()
 
 
 def whiten(
     objective: Objective, x: np.ndarray, pinned: np.ndarray, gradient: np.ndarray | None = None
-) -> Frame:
+) -> Whitening:
     """The curvature among moves orthogonal to the columns of `pinned`.
 
     Given the `gradient`, logarithms get enough added curvature that no step in them is wild.
@@ -68,20 +68,20 @@ def whiten(
     if pinned.shape[1]:
         axes, matrix = restricted(axes, matrix, pinned)
     if matrix is not curvature.matrix:
-        return _frame(axes, matrix)
-    if curvature not in _FRAMES:
-        _FRAMES[curvature] = _frame(axes, matrix)
-    return _FRAMES[curvature]
+        return _whitening(axes, matrix)
+    if curvature not in _WHITENINGS:
+        _WHITENINGS[curvature] = _whitening(axes, matrix)
+    return _WHITENINGS[curvature]
 
 
-def _frame(axes: np.ndarray, matrix: np.ndarray) -> Frame:
+def _whitening(axes: np.ndarray, matrix: np.ndarray) -> Whitening:
     if (factor := inverse_factor(matrix, _WELL_CURVED)) is not None:
-        return Frame(axes @ factor, axes[:, :0])
+        return Whitening(axes @ factor, axes[:, :0])
     eigenvalues, vectors = np.linalg.eigh(matrix)
     directions, sizes = axes @ vectors, np.abs(eigenvalues)
     curved = sizes > max(NO_CURVATURE, _EPSILON * sizes.max())
-    rising = directions[:, 0] / np.sqrt(sizes[0]) if curved[0] and eigenvalues[0] < 0 else None
-    return Frame(directions[:, curved] / np.sqrt(sizes[curved]), directions[:, ~curved], rising)
+    saddle = directions[:, 0] / np.sqrt(sizes[0]) if curved[0] and eigenvalues[0] < 0 else None
+    return Whitening(directions[:, curved] / np.sqrt(sizes[curved]), directions[:, ~curved], saddle)
 
 
 def restricted(
@@ -96,84 +96,88 @@ def restricted(
 
 
 @dataclass(frozen=True, eq=False)
-class Top:
-    """Where an ascent ended. `remaining` is twice the gain that Newton's method still expects.
+class NewtonResult:
+    """Where an ascent ended. `decrement` is the squared Newton decrement: twice the gain left.
 
-    Along a narrow ridge that bends, it expects far too little, and `crept` on to its last step.
+    Along a narrow ridge that bends, that is far too little, and it is `still_rising` at the end.
     """
 
     x: np.ndarray
     value: float
-    remaining: float
-    crept: bool = False
+    decrement: float
+    still_rising: bool = False
 
     @property
     def converged(self) -> bool:
-        return self.remaining < CONVERGED
+        return self.decrement < CONVERGED
 
 
 def newton(
     objective: Objective,
     x: np.ndarray,
     pinned: np.ndarray,
-    trail: Trail,
+    history: History,
     tolerance: float = EXACT,
     steps: int = _MOST_STEPS,
-) -> Top:
+) -> NewtonResult:
     value, gradient = objective.gradient(x)
-    frame, remaining, fresh = None, np.inf, False
+    whitening, decrement, fresh = None, np.inf, False
     for _ in range(steps):
         if not np.isfinite(value) or np.abs(x[objective.bounded]).max(initial=0) > FARTHEST:
-            return Top(x, value, np.inf)
-        trail.append((value, x))
-        before = remaining
-        # While the steps shrink fast, a dear Hessian serves for several of them.
+            return NewtonResult(x, value, np.inf)
+        history.append((value, x))
+        before = decrement
+        # While the steps shrink fast, an expensive Hessian serves for several.
         fresh = (
-            frame is None
+            whitening is None
             or objective.cheap
-            or not np.sum((gradient @ frame.basis) ** 2) < _REUSE * min(before, 1.0)
+            or not np.sum((gradient @ whitening.basis) ** 2) < _REUSE * min(before, 1.0)
         )
         if fresh:
-            frame = whiten(objective, x, pinned, gradient)
-        assert frame is not None
-        whitened = gradient @ frame.basis
-        step, remaining = frame.basis @ whitened, float(whitened @ whitened)
-        slide = gradient @ frame.null
+            whitening = whiten(objective, x, pinned, gradient)
+        assert whitening is not None
+        whitened = gradient @ whitening.basis
+        step, decrement = whitening.basis @ whitened, float(whitened @ whitened)
+        slide = gradient @ whitening.null
         if (rise := float(np.linalg.norm(slide))) > REAL_CHANGE:  # a straight slope, as in a tail
-            step, remaining = step + frame.null @ slide / rise, max(remaining, rise)
-        if frame.rising is not None and remaining < 1:
-            better = _best_along(objective, x, value + _SADDLE_GAIN, [frame.rising, -frame.rising])
+            step, decrement = step + whitening.null @ slide / rise, max(decrement, rise)
+        if whitening.saddle is not None and decrement < 1:
+            better = _best_along(
+                objective, x, value + _SADDLE_GAIN, [whitening.saddle, -whitening.saddle]
+            )
             if better is not None:
-                x, frame, remaining = better, None, np.inf
+                x, whitening, decrement = better, None, np.inf
                 value, gradient = objective.gradient(x)
                 continue
-        if remaining < tolerance or (before < ROUNDING and remaining > _STALLED * before):
+        if decrement < tolerance or (before < ROUNDING and decrement > _STALLED * before):
             break
-        noise = _VALUE_ERROR * (1 + abs(value)) + _UNSEEN_GAIN * (remaining < _NEARLY_THERE)
+        noise = _VALUE_ERROR * (1 + abs(value)) + _UNSEEN_GAIN * (decrement < _NEARLY_THERE)
         moved, slope = objective.gradient(x + step)
         gain = moved - value
-        if objective.size >= _EXPENSIVE_SIZE and _HIGH_GAIN * remaining + noise < gain < 1:
+        if objective.size >= _EXPENSIVE_SIZE and _HIGH_GAIN * decrement + noise < gain < 1:
             # Down an exponential tail, each of Newton's steps goes only so far.
             farther = x + _allowed(objective, np.outer(_LONGER, step))
             if (better := best_of(objective, farther, moved)) is not None:
-                x, frame = better, None
+                x, whitening = better, None
                 value, gradient = objective.gradient(x)
                 continue
-        if gain > _POOR_GAIN * remaining - noise and (
-            gain < _HIGH_GAIN * remaining + noise or not objective.cheap
+        if gain > _POOR_GAIN * decrement - noise and (
+            gain < _HIGH_GAIN * decrement + noise or not objective.cheap
         ):
             x, value, gradient = x + step, moved, slope
             continue
-        better = _search(objective, x, value, step, gradient, frame)
+        better = _search(objective, x, value, step, gradient, whitening)
         if better is None and fresh:
             break
-        frame = None
+        whitening = None
         if better is not None:
             x = better
             value, gradient = objective.gradient(x)
     else:
-        return Top(x, value, remaining, crept=value - trail[-steps // 2][0] > CONVERGED)
-    return Top(x, value, remaining)
+        return NewtonResult(
+            x, value, decrement, still_rising=value - history[-steps // 2][0] > CONVERGED
+        )
+    return NewtonResult(x, value, decrement)
 
 
 def _allowed(objective: Objective, moves: np.ndarray) -> np.ndarray:
@@ -203,7 +207,7 @@ def _search(
     value: float,
     step: np.ndarray,
     gradient: np.ndarray,
-    frame: Frame,
+    whitening: Whitening,
 ) -> np.ndarray | None:
     """A better point along the step, or along the path that bends toward the gradient."""
     if not objective.cheap:
@@ -213,14 +217,14 @@ def _search(
             if objective.value(x + move) > value + _ARMIJO * (gradient @ move):
                 return x + move
         return None
-    lengths = np.sqrt((frame.basis**2).sum(axis=1))
+    lengths = np.sqrt((whitening.basis**2).sum(axis=1))
     moves = [np.outer(_LENGTHS, step)]
-    if frame.basis.shape[1] > 1 and np.isfinite(lengths).all():
+    if whitening.basis.shape[1] > 1 and np.isfinite(lengths).all():
         sizes = np.where(
             objective.bounded, 1.0, np.maximum(np.abs(x), _LEAST_SIZE * lengths + TINY)
         )
-        _, stretch, turn = np.linalg.svd(frame.basis / sizes[:, None], full_matrices=False)
-        directions = frame.basis @ turn.T
+        _, stretch, turn = np.linalg.svd(whitening.basis / sizes[:, None], full_matrices=False)
+        directions = whitening.basis @ turn.T
         dampings = _DAMPINGS[:, None]
         moves.append((gradient @ directions) / (1 + dampings * stretch**2) @ directions.T)
     return best_of(objective, x + _allowed(objective, np.concatenate(moves)), value)

@@ -5,8 +5,8 @@ import numpy as np
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.newton import Trail, best_of, bfgs, newton, whiten
-from bayesfit.optimize.probes import far_logs, is_regular, reaches, secant_basis, slack
+from bayesfit.optimize.newton import History, best_of, bfgs, newton, whiten
+from bayesfit.optimize.probes import conditional_scales, far_logs, is_regular, secant_basis, slack
 from bayesfit.optimize.tolerances import ROUNDING
 
 # Rounds end once they gain next to nothing. If the last gained more than `_SETTLED`, it is no peak.
@@ -25,14 +25,18 @@ _BESIDE_THE_WALL = 1e-4  # standard errors: near enough to show the slope at it
 
 
 def finish_nonsmooth(
-    objective: Objective, x: np.ndarray, zeros: tuple[int, ...], origin: np.ndarray, trail: Trail
+    objective: Objective,
+    x: np.ndarray,
+    zeros: tuple[int, ...],
+    origin: np.ndarray,
+    history: History,
 ) -> Mode | None:
     """For a likelihood with kinks, steps or walls. None if the point is leaving for an edge."""
     size, value = len(x), objective.value(x)
     walls: list[int] = []
     gain = np.inf
     for _ in range(_ROUNDS):
-        scales = reaches(objective, x, value, wide=True)
+        scales = conditional_scales(objective, x, value, wide=True)
         before, steps = value, _stepping(objective, x, scales)
         for j in sorted(set(range(size)) - {*zeros, *walls}):
             wall = _against_wall(objective, x, value, scales[j] * np.eye(size)[j])
@@ -55,8 +59,8 @@ def finish_nonsmooth(
         # A kink in a location stalls BFGS, but leaves the spreads smooth.
         still = ~objective.bounded | ~np.isin(np.arange(size), free)
         if not still.all():
-            top = newton(objective, x, np.eye(size)[:, still], [], steps=_SPREAD_STEPS)
-            x, value = (top.x, top.value) if top.value > value else (x, value)
+            end = newton(objective, x, np.eye(size)[:, still], [], steps=_SPREAD_STEPS)
+            x, value = (end.x, end.value) if end.value > value else (x, value)
         # BFGS stalls on a ridge or a step, where a move along the axes may still gain.
         tries = np.concatenate([basis.T, np.diag(scales)[[*free, *steps]]])
         tries = np.concatenate([tries, -tries])
@@ -65,7 +69,7 @@ def finish_nonsmooth(
             x, value = better, objective.value(better)
         if walls and (slid := _slide(objective, x, value, scales, zeros)) is not None:
             x, value, walls = slid, objective.value(slid), []
-        trail.append((value, x))
+        history.append((value, x))
         if (gain := value - before) < _NO_GAIN:
             break
     if far_logs(objective, x, origin)[free].any() and (
@@ -75,16 +79,16 @@ def finish_nonsmooth(
     ):
         return None
     stuck = sorted({*walls, *steps})
-    frame = whiten(objective, x, np.eye(size)[:, [*zeros, *stuck]])
-    smooth = not frame.null.size and is_regular(objective, x, value, frame.basis)
+    whitening = whiten(objective, x, np.eye(size)[:, [*zeros, *stuck]])
+    smooth = not whitening.null.size and is_regular(objective, x, value, whitening.basis)
     if smooth:
-        top = newton(objective, x, np.eye(size)[:, [*zeros, *stuck]], trail)
-        x, value = top.x, top.value
+        end = newton(objective, x, np.eye(size)[:, [*zeros, *stuck]], history)
+        x, value = end.x, end.value
     return Mode(
         x,
         value,
         objective.choice,
-        frame.basis if smooth else basis,
+        whitening.basis if smooth else basis,
         "found" if gain < _SETTLED else "not_converged",
         flat=null if null.size else None,
         rough=np.diag(scales)[:, stuck] if stuck else None,

@@ -17,11 +17,11 @@ from bayesfit.optimize.first_order import break_symmetry, first_order, is_large
 from bayesfit.optimize.kinks import Unkinked, climb_with_kinks, find_kinks, misplaced
 from bayesfit.optimize.least_squares import least_squares
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.newton import Trail, newton
+from bayesfit.optimize.newton import History, newton
 from bayesfit.optimize.spikes import without_spikes
 from bayesfit.optimize.tolerances import FLAT_LOG_MOVE, NEGLIGIBLE_FALL, TIE
 
-_SKETCHED_ROWS = 1_500  # enough to find the right neighbourhood
+_SUBSAMPLED_ROWS = 1_500  # enough to find the right neighbourhood
 _PATIENCE = 6  # climbs in a row that find nothing new
 # Newton's tolerance and steps where only the neighbourhood matters: for a first guess, and a scout.
 _GUESS, _SCOUT = (1e-2, 8), (1e-4, 40)
@@ -39,35 +39,35 @@ class Start:
     given: bool = False
 
 
-class Peaks:
+class ModeFinder:
     def __init__(self, objective: Objective, start: Start) -> None:
         self.objective, self.start, self.origin = objective, start, start.x
         self.density = objective.density
         self.modes: list[Mode] = []  # in the order of `_ranked`, without spikes
         self._every: list[Mode] = []
         self.iterations: dict[Mode, int] = {}  # of `pm.find_MAP`, for the modes that it led to
-        self._approaches: dict[Mode, tuple[np.ndarray, Trail]] = {}  # for the scouted ones
+        self._approaches: dict[Mode, tuple[np.ndarray, History]] = {}  # for the scouted ones
         # Effects at zero, on few rows: a cheap likeness that finds the right neighbourhood.
         self.plain = Objective(self.density, objective.target, objective.choice)
-        self.sketch = self.plain
+        self.subsampled = self.plain
         if not self.plain.cheap:
-            self.sketch = Objective(self._subset, objective.target, objective.choice)
+            self.subsampled = Objective(self._subset, objective.target, objective.choice)
 
     @cached_property
     def _subset(self) -> LogDensity:
-        return self.density.thinned(_SKETCHED_ROWS)
+        return self.density.thinned(_SUBSAMPLED_ROWS)
 
     def prepared(self, x: np.ndarray, fit_locations: bool = True) -> np.ndarray | None:
         """A start at which the data is possible, and locations and scales are about right."""
-        found = starts.possible(self.sketch, x)
+        found = starts.possible(self.subsampled, x)
         if found is not None and fit_locations:
             exact = self.density.traits.normal_mean is not None
-            fitted = least_squares(self.plain if exact else self.sketch, found)
-            found = starts.possible(self.sketch, fitted)
+            fitted = least_squares(self.plain if exact else self.subsampled, found)
+            found = starts.possible(self.subsampled, fitted)
         if found is None:
             return None
-        found = starts.scan_logs(self.sketch, found)
-        return found if self.sketch is self.plain else starts.possible(self.plain, found)
+        found = starts.scan_logs(self.subsampled, found)
+        return found if self.subsampled is self.plain else starts.possible(self.plain, found)
 
     @cached_property
     def _has_kinks(self) -> bool:
@@ -97,14 +97,14 @@ class Peaks:
         x = earlier.inside if earlier and earlier.is_regular else self.prepared(self.origin)
         return self._nowhere() if x is None else self._finish(x, [])
 
-    def _finish(self, x: np.ndarray, trail: Trail) -> Mode:
+    def _finish(self, x: np.ndarray, history: History) -> Mode:
         objective = self.objective
         if is_large(self.density):
             return self._counted(*first_order(objective, x))
         if (kinks := find_kinks(objective, x)) is None:
-            return classify_optimum(objective, x, self.origin, trail)
+            return classify_optimum(objective, x, self.origin, history)
         if objective.target == "posterior":
-            return classify_optimum(Unkinked(objective, kinks), x, self.origin, trail)
+            return classify_optimum(Unkinked(objective, kinks), x, self.origin, history)
         total = 0
         for _ in range(_ACTIVE_SETS):
             x, iterations = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
@@ -144,13 +144,15 @@ class Peaks:
                 self._keep(self._climb(self.first_guess if guess is None else guess, []))
             self.climb_from(self._past_edges(self.modes[0]), scout=False)
 
-    def _climb(self, x: np.ndarray | None, trail: Trail, basis: np.ndarray | None = None) -> Mode:
+    def _climb(
+        self, x: np.ndarray | None, history: History, basis: np.ndarray | None = None
+    ) -> Mode:
         if x is None:
             return self._nowhere()
         if self.objective.target == "posterior" or self._has_kinks:
-            return self._finish(x, trail)
-        x, iterations = ascend(self.objective, x, trail, basis)
-        return self._counted(self._finish(x, trail), iterations)
+            return self._finish(x, history)
+        x, iterations = ascend(self.objective, x, history, basis)
+        return self._counted(self._finish(x, history), iterations)
 
     def through_find_map(self, mode: Mode) -> Mode:
         """A mode that scouting found, climbed to again by `pm.find_MAP`. A call takes tens of
@@ -159,9 +161,9 @@ class Peaks:
         is_estimate = self.objective.target != "posterior" and mode.value > -np.inf
         if mode in self.iterations or not (is_estimate and self.density.size):
             return mode
-        x, trail = self._approaches.get(mode, (mode.inside, []))
+        x, history = self._approaches.get(mode, (mode.inside, []))
         # Among kinks and steps, a second climb from afar would seldom end in the same place.
-        again = self._climb(mode.x if self.density.traits.nonsmooth else x, list(trail))
+        again = self._climb(mode.x if self.density.traits.nonsmooth else x, list(history))
         is_as_good = again.status == mode.status and again.value > mode.value - TIE
         return again if is_as_good else mode
 
@@ -177,7 +179,7 @@ class Peaks:
     @cached_property
     def _scout(self) -> Objective:
         if not self.density.effects:
-            return self.sketch
+            return self.subsampled
         return make_objective(self._subset, self.objective.target, self.objective.choice)
 
     def _leads_to_a_known_peak(self, x: np.ndarray) -> bool:
@@ -192,27 +194,27 @@ class Peaks:
         for x in points:
             if x is None or (scout and self._leads_to_a_known_peak(x)):
                 continue
-            trail: Trail = []
+            history: History = []
             count = len(self._every)
-            top = self._scouted(x, trail) if scout and not self.density.traits.nonsmooth else x
-            if top is not None and np.isfinite(self.objective.value(top)):
-                self._keep(mode := self._finish(top, list(trail)))
-                self._approaches[mode] = top, trail
+            end = self._scouted(x, history) if scout and not self.density.traits.nonsmooth else x
+            if end is not None and np.isfinite(self.objective.value(end)):
+                self._keep(mode := self._finish(end, list(history)))
+                self._approaches[mode] = end, history
             fruitless = fruitless + 1 if len(self._every) == count else 0
             if fruitless == _PATIENCE:
                 break
 
-    def _scouted(self, x: np.ndarray, trail: Trail) -> np.ndarray | None:
+    def _scouted(self, x: np.ndarray, history: History) -> np.ndarray | None:
         is_whole = self._scout.density is self.density
-        top = newton(self._scout, x, np.zeros((len(x), 0)), trail if is_whole else [], *_SCOUT)
-        value = top.value if is_whole else self.objective.value(top.x)
+        end = newton(self._scout, x, np.zeros((len(x), 0)), history if is_whole else [], *_SCOUT)
+        value = end.value if is_whole else self.objective.value(end.x)
         best = max((mode.value for mode in self.modes if mode.status == "found"), default=-np.inf)
         # A subset's peak is beside the whole data's, by about half a unit for each parameter.
         slack = 0 if is_whole else len(x) * self.density.cost / self._scout.density.cost
-        if not value > best - NEGLIGIBLE_FALL * top.converged - slack:
+        if not value > best - NEGLIGIBLE_FALL * end.converged - slack:
             return None
-        is_known = any(mode.same_as(replace(mode, x=top.x, value=value)) for mode in self._every)
-        return None if is_known or (slack and self._leads_to_a_known_peak(top.x)) else top.x
+        is_known = any(mode.same_as(replace(mode, x=end.x, value=value)) for mode in self._every)
+        return None if is_known or (slack and self._leads_to_a_known_peak(end.x)) else end.x
 
     def _keep(self, mode: Mode) -> None:
         if not any(mode.same_as(other) and mode.status == other.status for other in self._every):

@@ -61,7 +61,9 @@ def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndar
     return bool(is_quadratic(objective, x, value, directions).all())
 
 
-def reaches(objective: Objective, x: np.ndarray, value: float, wide: bool = False) -> np.ndarray:
+def conditional_scales(
+    objective: Objective, x: np.ndarray, value: float, wide: bool = False
+) -> np.ndarray:
     """How far each coordinate can move alone before the objective falls by about a half.
 
     It takes the nearer side or, if `wide`, the farther one: the nearer may be a wall or a step.

@@ -11,8 +11,8 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.peaks import Peaks, Start
-from bayesfit.optimize.pool import Pool
+from bayesfit.optimize.multistart import Multistart
+from bayesfit.optimize.peaks import ModeFinder, Start
 from bayesfit.optimize.survey import Population
 
 _SEARCHED_CHOICES = 4  # combinations that get the full search, after one ascent at each
@@ -44,14 +44,16 @@ class Searcher:
     def __init__(self, density: LogDensity, start: Start) -> None:
         self.density, self.start = density, start
         self.choices = range(len(density.prior.combinations))
-        self._pools: dict[int, Pool] = {}
+        self._runs: dict[int, Multistart] = {}
 
-    def _pool(self, choice: int) -> Pool:
-        return self._pools.setdefault(choice, Pool(self.density, self.start, choice))
+    def _run(self, choice: int) -> Multistart:
+        return self._runs.setdefault(choice, Multistart(self.density, self.start, choice))
 
     def _quick(self, target: Target, earlier: list[Mode] | list[None]) -> list[Mode]:
         objectives = (make_objective(self.density, target, k) for k in self.choices)
-        return [Peaks(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)]
+        return [
+            ModeFinder(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)
+        ]
 
     @cached_property
     def _quick_maps(self) -> list[Mode]:
@@ -66,35 +68,35 @@ class Searcher:
                 each = dict(enumerate(maps if target == "map" else self._quick(target, maps)))
                 ranked = sorted(each, key=lambda k: -each[k].value)[:_SEARCHED_CHOICES]
                 searched = [k for k in ranked if each[k].value > -np.inf and self.density.size]
-            pools = [self._pool(k) for k in searched]
+            runs = [self._run(k) for k in searched]
             others: list[Mode] = []
-            for pool in pools:
-                begin = self._quick_maps[pool.choice] if len(self.choices) > 1 else earlier
-                each[pool.choice], *rest = pool.modes(target, begin)
+            for run in runs:
+                begin = self._quick_maps[run.choice] if len(self.choices) > 1 else earlier
+                each[run.choice], *rest = run.modes(target, begin)
                 others += rest
             modes = [*each.values(), *others]
             modes = sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes
-            pool = self._pool(modes[0].choice)
-            modes[0] = each[pool.choice] = pool.peaks[target].through_find_map(modes[0])
-            surveys = [pool.survey for pool in pools if pool.survey and target == "posterior"]
+            run = self._run(modes[0].choice)
+            modes[0] = each[run.choice] = run.finders[target].through_find_map(modes[0])
+            surveys = [run.survey for run in runs if run.survey and target == "posterior"]
             return Search(
                 tuple(modes),
                 tuple(each.values()),
-                all(pool.has_one_peak(target) for pool in pools),
-                not any(target in pool.unsettled for pool in pools),
+                all(run.has_one_peak(target) for run in runs),
+                not any(target in run.unsettled for run in runs),
                 tuple(survey.population for survey in surveys if survey.population),
-                tuple(_attempts(pool, target, modes)),
+                tuple(_attempts(run, target, modes)),
             )
 
 
-def _attempts(pool: Pool, target: Target, modes: list[Mode]) -> Iterator[Attempt]:
-    best, density, attempt = modes[0], pool.density, partial(Attempt, "search")
+def _attempts(run: Multistart, target: Target, modes: list[Mode]) -> Iterator[Attempt]:
+    best, density, attempt = modes[0], run.density, partial(Attempt, "search")
     if (count := len(density.prior.combinations)) > 1:
         yield attempt("enumeration", True, f"the discrete parameters have {count:,} combinations")
     if not density.size:
         return
-    yield pool.survey_attempt(target)
-    if (iterations := pool.peaks[target].iterations.get(best)) is not None:
+    yield run.survey_attempt(target)
+    if (iterations := run.finders[target].iterations.get(best)) is not None:
         yield attempt("pm.find_MAP", True, f"{counted(iterations, 'iteration')} of L-BFGS-B")
     elif target != "posterior":
         yield attempt("pm.find_MAP", False, "it did not reach the peak that scouting found")

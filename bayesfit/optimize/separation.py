@@ -20,13 +20,13 @@ def examine(
     rows: Estimands, mode: Mode, infinite: np.ndarray, signs: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray | None]:
     """The `infinite` rows whose sign is not forced, and the directions that move no predictor."""
-    density, level = rows.density, mode.flat
-    assert level is not None
+    density, flat = rows.density, mode.flat
+    assert flat is not None
     assert mode.runaway is not None
     unforced = np.zeros_like(infinite)
-    if level.shape[1] == 1:
+    if flat.shape[1] == 1:
         return unforced, None
-    directions = np.column_stack([level, mode.runaway])
+    directions = np.column_stack([flat, mode.runaway])
     ahead, behind = (
         density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1)
     )
@@ -38,13 +38,13 @@ def examine(
     matrix, margins = changes[:, :-1], changes[:, -1]
     eigenvalues, vectors = np.linalg.eigh(matrix.T @ matrix)
     idle = eigenvalues <= ROUNDING * eigenvalues[-1]
-    null = level @ vectors[:, idle]
+    null = flat @ vectors[:, idle]
     if is_single and density.traits.regression:
         moved = np.abs(margins) > NEGLIGIBLE_PART * np.abs(margins).max()
         constraints = (matrix * np.sign(margins)[:, None])[moved][
             np.argsort(np.abs(margins[moved]))
         ]
-        slopes = rows.slopes(mode.x, level, mode.choice)
+        slopes = rows.slopes(mode.x, flat, mode.choice)
         for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
             slope = signs[row] * slopes[row] @ vectors
             is_free = np.abs(slope[idle]).sum() > _FREE_PART * np.abs(slope).max()

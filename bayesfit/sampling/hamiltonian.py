@@ -51,7 +51,7 @@ def chance_of(log_ratio: float) -> float:
 
 class Hamiltonian:
     """For a regression with too many coefficients for any proposal to fit them all at once, or
-    with effects that are too dear to integrate out at every draw.
+    with effects that are too expensive to integrate out at every draw.
     """
 
     name = "Hamiltonian Monte Carlo"

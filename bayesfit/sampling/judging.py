@@ -36,7 +36,7 @@ def row_draws(rows: Estimands, chains: Chains) -> np.ndarray:
     return np.ascontiguousarray(rows(*chains.flat()).T).reshape(-1, *chains.choice.shape)
 
 
-def _stickiness(draws: np.ndarray) -> np.ndarray:
+def _autocorrelation(draws: np.ndarray) -> np.ndarray:
     """Each row's correlation from draw to draw, or that of its distance from the mean if higher."""
     offsets, found = draws.copy(), []
     for _ in range(2):
@@ -47,7 +47,7 @@ def _stickiness(draws: np.ndarray) -> np.ndarray:
     return np.maximum(*found)
 
 
-class Judged:
+class Diagnostics:
     """Chains with their diagnostics, which are NaN for the rows that were not judged.
 
     The rows that look worst come first, and if one of them fails, the rest can wait.
@@ -61,8 +61,10 @@ class Judged:
         self.wanted = wanted * (_MARGIN if count > _MOST_JUDGED else 1)
         self._waiting = np.flatnonzero(np.isfinite(self.draws).all(axis=(1, 2)))
         if count > _FIRST_JUDGED:
-            stickiness = _stickiness(self.draws) + (rows.kinds != "effect") * _PRIORITY
-            self._waiting = self._waiting[np.argsort(-stickiness[self._waiting])[:_MOST_JUDGED]]
+            autocorrelation = _autocorrelation(self.draws) + (rows.kinds != "effect") * _PRIORITY
+            self._waiting = self._waiting[
+                np.argsort(-autocorrelation[self._waiting])[:_MOST_JUDGED]
+            ]
         self._judge(_FIRST_JUDGED)
         if not self.failing.any():
             self.judge_the_rest()

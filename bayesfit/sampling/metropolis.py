@@ -2,7 +2,7 @@
 
 Proposals do not depend on the chain's state, so they are evaluated thousands at a time. The method
 is exact, but only as good as the proposal's tails, so it is used only if the importance weights of
-a trial run, and those of the survey's witnesses, show that they are wide enough.
+a trial run, and those of the survey's particles, show that they are wide enough.
 """
 
 from dataclasses import dataclass, replace
@@ -14,29 +14,29 @@ from scipy import special
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.tempering import resample, temper
 from bayesfit.sampling.chains import CHAINS, Chains
-from bayesfit.sampling.charts import choose_chart, full_basis
 from bayesfit.sampling.judging import arviz
+from bayesfit.sampling.particles import Particles
 from bayesfit.sampling.progress import Progress
-from bayesfit.sampling.proposal import Peak, Proposal
+from bayesfit.sampling.proposal import Component, Proposal
+from bayesfit.sampling.reparameterization import choose_reparameterization, full_basis
 from bayesfit.sampling.target import MarginalPosterior
-from bayesfit.sampling.witnesses import Witnesses
 
 _WORST_PARETO_K = 0.7  # past which importance weights are unreliable (Vehtari et al. 2024)
 _LEAST_EFFICIENCY = 0.06  # about 30 proposals for an effective draw, which a few gradients beat
-_MOST_PEAKS = 60  # each adds to the cost of every proposal
-_MOST_GROWN = 20  # parameters, past which a few neighbours cannot shape a new peak
-# A witness's weight counts for at most this, so that a region which the proposals miss altogether
+_MOST_COMPONENTS = 60  # each adds to the cost of every proposal
+_MOST_GROWN = 20  # parameters, past which a few neighbours cannot shape a new component
+# A particle's weight counts for at most this, so that a region which the proposals miss altogether
 # makes them unsafe once it holds about 0.1% of the mass.
 _WORST_WEIGHT = 3e4
-_WITNESSES_SHARE = 0.15  # of the draws that a proposal is refitted to
+_PARTICLES_SHARE = 0.15  # of the draws that a proposal is refitted to
 _FITTED = 3_000  # draws, that a mixture is refitted to
 _MOST_ATTEMPTS = 12  # refits, which is enough to grow that many
-_DRAWS_FOR_A_PEAK = 40  # in a trial, for each parameter
+_DRAWS_FOR_A_COMPONENT = 40  # in a trial, for each parameter
 _PROBES, _PROBE_MOVES = 256, 30  # walkers, and their steps at a stage: about two trials' cost
 # Walkers are missed where the proposals come this many times too seldom. They are drawn there, so
 # this share of them stands for under 0.1% of the mass, and a real gap draws nearly all.
 _MISSED, _MOST_MISSED = 1_000.0, 0.25
-_PROBES_SHARE = 0.01  # of the witnesses' weight, for the walkers that one probe adds
+_PROBES_SHARE = 0.01  # of the particles' weight, for the walkers that one probe adds
 _WARM_UP = 100  # steps in each chain
 _NEGLIGIBLE_COST = 40_000.0  # microseconds; below 40 ms, a larger trial costs nothing noticeable
 _FIRST_COST = _NEGLIGIBLE_COST / 4  # leaves the rest for refits
@@ -60,10 +60,10 @@ _STEPS_A, _STEPS_B, _KEPT, _MARGIN = 1.9, 0.75, 1.5, 1.3
 
 
 @dataclass(frozen=True, eq=False)
-class Trial:
+class ImportanceSample:
     """Proposals `u`, in units of the main mode's basis, with their log densities.
 
-    `shortfall` is the mean importance weight at the witnesses, as a multiple of that at the
+    `shortfall` is the mean importance weight at the particles, as a multiple of that at the
     proposals. It estimates the inverse of the efficiency too, but from the posterior's side.
     """
 
@@ -83,7 +83,7 @@ class Trial:
         if not np.isfinite(self.log_weights).any():
             return 0.0
         weights = special.softmax(self.log_weights)
-        # The witnesses' weights are rough, so they decide only where they differ clearly.
+        # The particles' weights are rough, so they decide only where they differ clearly.
         return float(min(1 / (weights @ weights) / len(weights), 2 / max(self.shortfall, 1)))
 
     @cached_property
@@ -117,25 +117,25 @@ class Metropolis:
         self,
         target: MarginalPosterior,
         modes: list[Mode],
-        witnesses: Witnesses | None,
+        particles: Particles | None,
         generator: np.random.Generator,
         progress: Progress,
     ) -> None:
         self.target, self.generator, self.progress = target, generator, progress
-        self.chart, self.size = choose_chart(target, modes), target.density.size
-        self.witnesses = witnesses
-        if witnesses is not None:
-            self._witnessed = self.chart.coordinates(witnesses.points)
-            self._heights, self._weights = self.log_density(self._witnessed), witnesses.weights
+        self.chart, self.size = choose_reparameterization(target, modes), target.density.size
+        self.particles = particles
+        if particles is not None:
+            self._particles = self.chart.coordinates(particles.points)
+            self._heights, self._weights = self.log_density(self._particles), particles.weights
         shares = special.softmax([log_mass(mode) for mode in modes])
-        peaks = [Peak(shares[0], np.zeros(self.size), np.eye(self.size))]
-        for share, mode in zip(shares[1:_MOST_PEAKS], modes[1:], strict=False):
+        components = [Component(shares[0], np.zeros(self.size), np.eye(self.size))]
+        for share, mode in zip(shares[1:_MOST_COMPONENTS], modes[1:], strict=False):
             root = np.linalg.solve(self.chart.basis, full_basis(mode))
-            peaks.append(Peak(share, self.chart.coordinates(mode.inside), root))
+            components.append(Component(share, self.chart.coordinates(mode.inside), root))
         # Coefficients that rest on a few groups have t tails, which a short trial cannot show.
         self._most_freedom = max(target.density.fewest_groups / 2, _HEAVIEST_TAILS)
         freedom = min(max(_FIRST_TAILS[0], _FIRST_TAILS[1] * self.size), self._most_freedom)
-        first = self._first_trial(Proposal(peaks, freedom))
+        first = self._first_trial(Proposal(components, freedom))
         self.trial = self._adapted(first)
         self._unused = first if self.trial is first else None
         if self.is_safe:
@@ -145,9 +145,9 @@ class Metropolis:
             self._visit([self.trial], CHAINS * _WARM_UP)
 
     def starts(self, count: int) -> np.ndarray:
-        """Far apart among the witnesses; without any, draws from the trial."""
-        if self.witnesses is not None:
-            u = self.chart.coordinates(self.witnesses.starts(count, self.generator))
+        """Far apart among the particles; without any, draws from the trial."""
+        if self.particles is not None:
+            u = self.chart.coordinates(self.particles.starts(count, self.generator))
             if np.isfinite(self.log_density(u)).all():
                 return u
         if self.trial.efficiency == 0:
@@ -162,43 +162,43 @@ class Metropolis:
         values = self.target.values(self.chart.points(u)) + self.chart.log_jacobian(u)
         return np.where(np.isfinite(values), values, -np.inf)
 
-    def _try(self, proposal: Proposal, count: int) -> Trial:
+    def _try(self, proposal: Proposal, count: int) -> ImportanceSample:
         u = proposal.draw(count, self.generator)
         step = int(np.clip(_BATCH_COST / self.target.cost, *_BATCH_SIZES))
         values = np.empty(count)
         for start in range(0, count, step):
             self.progress.update("Sampling", start, count)
             values[start : start + step] = self.log_density(u[start : start + step])
-        return Trial(proposal, u, values, values - proposal.log_density(u))
+        return ImportanceSample(proposal, u, values, values - proposal.log_density(u))
 
-    def _excess(self, trial: Trial, u: np.ndarray, values: np.ndarray) -> np.ndarray:
+    def _excess(self, trial: ImportanceSample, u: np.ndarray, values: np.ndarray) -> np.ndarray:
         """How many times too seldom those points would be proposed."""
         logs = values - trial.proposal.log_density(u) - trial.log_mass
         return np.exp(np.minimum(np.nan_to_num(logs, nan=-np.inf), np.log(_WORST_WEIGHT)))
 
-    def _judged(self, trial: Trial) -> Trial:
-        if self.witnesses is None:
+    def _judged(self, trial: ImportanceSample) -> ImportanceSample:
+        if self.particles is None:
             return trial
-        excess = self._excess(trial, self._witnessed, self._heights)
+        excess = self._excess(trial, self._particles, self._heights)
         return replace(trial, shortfall=float(self._weights @ excess))
 
-    def _first_trial(self, proposal: Proposal) -> Trial:
+    def _first_trial(self, proposal: Proposal) -> ImportanceSample:
         fewest = min(max(_FEWEST_DRAWS, _DRAWS_EACH * self.size), _ENOUGH_DRAWS)
         count = np.clip(_FIRST_COST / self.target.cost, fewest, _MOST_DRAWS)
         return self._judged(self._try(proposal, CHAINS * int(count // CHAINS)))
 
-    def _improved(self, trial: Trial, added: int, freedom: float) -> Proposal:
-        """Refitted to the trial's draws and the witnesses, with `added` peaks where it is thin."""
+    def _improved(self, trial: ImportanceSample, added: int, freedom: float) -> Proposal:
+        """Refitted to the trial and the particles, with `added` components where it is thin."""
         u, values, logs = trial.u, trial.values, trial.log_weights
         # Clipping keeps a few huge weights from deciding the fit (Koblents and Míguez 2015).
         spanning = min(2 * self.size, len(u) // _CLIPPED_PARTS)
         ceiling = np.sort(logs)[-max(int(np.sqrt(len(u)) / _CLIPPED_ROOTS), spanning)]
         weights = special.softmax(np.minimum(logs, ceiling if np.isfinite(ceiling) else np.inf))
-        if added and self.witnesses is not None:
-            own = self._weights * (self._excess(trial, self._witnessed, self._heights) > _HAS_MASS)
-            u, values = np.vstack([u, self._witnessed]), np.append(values, self._heights)
-            weights = np.append(weights, _WITNESSES_SHARE * own)
-        if len(trial.proposal.peaks) + added > 1:
+        if added and self.particles is not None:
+            own = self._weights * (self._excess(trial, self._particles, self._heights) > _HAS_MASS)
+            u, values = np.vstack([u, self._particles]), np.append(values, self._heights)
+            weights = np.append(weights, _PARTICLES_SHARE * own)
+        if len(trial.proposal.components) + added > 1:
             picks, copies = np.unique(
                 resample(weights**0.5, _FITTED, self.generator), return_counts=True
             )
@@ -209,15 +209,15 @@ class Metropolis:
             proposal = proposal.grown(u, weights, weights * self._excess(trial, u, values), added)
         return proposal.refitted(u, weights, freedom)
 
-    def _probed(self, trial: Trial) -> Trial:
-        """Judged by new witnesses too: walkers that leave the trial's draws, drawn to wherever the
+    def _probed(self, trial: ImportanceSample) -> ImportanceSample:
+        """Judged by new particles too: walkers that leave the trial's draws, drawn to wherever the
         posterior exceeds the proposal. They follow a thin arm on from where the proposal ends.
         """
         is_simple = (
-            len(trial.proposal.peaks) == 1
+            len(trial.proposal.components) == 1
             and self.target.cost * _PROBES * _PROBE_MOVES > _NEGLIGIBLE_COST
         )
-        if self.witnesses is None or self.size > _MOST_GROWN or is_simple:
+        if self.particles is None or self.size > _MOST_GROWN or is_simple:
             return trial
 
         def parts(u: np.ndarray) -> tuple[np.ndarray, ...]:
@@ -230,14 +230,14 @@ class Metropolis:
         missed = last.likelihood > np.log(_MISSED)
         if missed.mean() < _MOST_MISSED:
             return trial
-        self._witnessed = np.vstack([self._witnessed, last.points[missed]])
+        self._particles = np.vstack([self._particles, last.points[missed]])
         self._heights = np.append(self._heights, last.base[missed])
         self._weights = np.append(
             self._weights, np.full(missed.sum(), _PROBES_SHARE / missed.sum())
         )
         return self._judged(trial)
 
-    def _adapted(self, first: Trial) -> Trial:
+    def _adapted(self, first: ImportanceSample) -> ImportanceSample:
         size, cost, count = self.size, self.target.cost, len(first.u)
         can_grow = size <= _MOST_GROWN
         best = last = first
@@ -252,13 +252,18 @@ class Metropolis:
             hopeless |= size > _VERY_WIDE and best.efficiency * count < 2 * size  # too few to refit
             if hopeless or last.efficiency == 0:
                 break
-            peaks = len(last.proposal.peaks)
+            components = len(last.proposal.components)
             grows = can_grow and (attempt > 0 or last.shortfall > 1 / _LEAST_EFFICIENCY)
-            added = min(2 + peaks // _ADDED_PARTS, _MOST_PEAKS - peaks) if grows else 0
+            added = (
+                min(2 + components // _ADDED_PARTS, _MOST_COMPONENTS - components) if grows else 0
+            )
             floor, each = _REFITTED_TAILS if attempt < _EARLY_REFITS else (_HEAVIEST_TAILS, 1)
             freedom = max(floor, each * size)
             proposal = self._improved(last, added, min(freedom, self._most_freedom))
-            needed = min(_DRAWS_FOR_A_PEAK * size * len(proposal.peaks), _LARGEST_TRIAL) * grows
+            needed = (
+                min(_DRAWS_FOR_A_COMPONENT * size * len(proposal.components), _LARGEST_TRIAL)
+                * grows
+            )
             last = self._judged(self._try(proposal, max(count * (1 + (attempt > 0)), needed)))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last
@@ -272,7 +277,9 @@ class Metropolis:
         thinning = max(int(steps_each / _KEPT), 1)
         return int(_MARGIN * ess * steps_each / thinning / CHAINS), thinning
 
-    def _visit(self, parts: list[Trial], count: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    def _visit(
+        self, parts: list[ImportanceSample], count: int
+    ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """Offers the first `count` proposals to the chains in turn. Gives the points and their
         values, and by chain and step, which point each chain was at.
         """

@@ -10,10 +10,10 @@ import numpy as np
 
 from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import CHAINS, Chains
+from bayesfit.sampling.particles import Particles
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.target import MarginalPosterior
 from bayesfit.sampling.whitened import Whitened
-from bayesfit.sampling.witnesses import Witnesses
 
 _STATS = {
     "diverging": "diverging",
@@ -40,7 +40,7 @@ class Nuts:
         self,
         target: MarginalPosterior,
         modes: Sequence[Mode],
-        witnesses: Witnesses | None,
+        particles: Particles | None,
         generator: np.random.Generator,
         progress: Progress,
     ) -> None:
@@ -53,8 +53,8 @@ class Nuts:
         self.accept, self.tune = _TARGET_ACCEPT, _SHORT_TUNE if is_easy else _FULL_TUNE
         self.depth, self.jitter, self.steps = _IF_WHITENED if self.is_whitened else _IF_NOT
         points = np.array([mode.inside for mode in modes[:CHAINS]])
-        if witnesses is not None and witnesses.is_whole:
-            points = np.vstack([points, witnesses.starts(CHAINS, generator)])
+        if particles is not None and particles.is_whole:
+            points = np.vstack([points, particles.starts(CHAINS, generator)])
         moves = (points - space.centre).T
         self.starts = (moves if space.basis is None else np.linalg.solve(space.basis, moves)).T
 

@@ -6,12 +6,14 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.newton import Frame, Top, newton, whiten
+from bayesfit.optimize.newton import NewtonResult, Whitening, newton, whiten
 from bayesfit.optimize.tolerances import NEGLIGIBLE_PART
 
 _MOST_FOLLOWED = 30  # coordinates, each of which takes up to twenty climbs
 _SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as the first
-_LEVEL = 0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
+_LEAST_FALL = (
+    0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
+)
 _ROUGHLY = (1e-6, 30)  # Newton's tolerance and steps; each slice starts from the one before
 _LAST_SLICES = 3  # that must all keep their mass, since two may by chance
 _FUNNEL_SLICES, _LIGHTER = 14, 0.01  # unit steps in a logarithm, to 1e-6 of a scale; a real fall
@@ -41,13 +43,15 @@ def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
     return [name for name in flat if escaping[prior.slices[name]].any()]
 
 
-def _slice(objective: Objective, x: np.ndarray, held: np.ndarray) -> tuple[Top, Frame, float]:
+def _slice(
+    objective: Objective, x: np.ndarray, held: np.ndarray
+) -> tuple[NewtonResult, Whitening, float]:
     """The peak with the coordinates `held`, its curvature, and Laplace's estimate of its mass."""
     pinned = np.eye(len(x))[:, held]
-    top = newton(objective, x, pinned, [], *_ROUGHLY)
-    frame = whiten(objective, top.x, pinned)
-    across = np.linalg.qr(frame.basis).R.diagonal()
-    return top, frame, top.value + float(np.log(np.abs(across)).sum())
+    end = newton(objective, x, pinned, [], *_ROUGHLY)
+    whitening = whiten(objective, end.x, pinned)
+    across = np.linalg.qr(whitening.basis).R.diagonal()
+    return end, whitening, end.value + float(np.log(np.abs(across)).sum())
 
 
 def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> bool:
@@ -60,15 +64,17 @@ def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> b
     for step in range(1, _SLICES + 1):
         log_width = step * np.log(_GROWTH)
         x[j] = mode.x[j] + side * (log_width if objective.bounded[j] else unit * _GROWTH**step)
-        top, _, mass = _slice(objective, x, np.array([j]))
-        if top.value == -np.inf:
+        end, _, mass = _slice(objective, x, np.array([j]))
+        if end.value == -np.inf:
             break
-        x = top.x.copy()
-        masses.append(mass + log_width * (not objective.bounded[j]) if top.converged else np.nan)
+        x = end.x.copy()
+        masses.append(mass + log_width * (not objective.bounded[j]) if end.converged else np.nan)
     # The farthest slices may be lost in rounding error.
     known = np.array(masses[_SLICES // 2 - 2 :])
     known = known[np.isfinite(known)]
-    return len(known) >= _LAST_SLICES and bool((np.diff(known[-_LAST_SLICES:]) > -_LEVEL).all())
+    return len(known) >= _LAST_SLICES and bool(
+        (np.diff(known[-_LAST_SLICES:]) > -_LEAST_FALL).all()
+    )
 
 
 def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:
@@ -84,11 +90,11 @@ def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:
     logs = np.flatnonzero(mode.edge)
     x, slices = density.prior.centre(mode.choice) - 2 * mode.edge, []
     for _ in range(_FUNNEL_SLICES):
-        top, frame, mass = _slice(objective, x, logs)
-        if top.converged and not frame.null.size:
+        end, whitening, mass = _slice(objective, x, logs)
+        if end.converged and not whitening.null.size:
             rough = np.eye(density.size)[:, logs]
-            slices.append((mass, Mode(top.x, top.value, mode.choice, frame.basis, rough=rough)))
-        x = top.x + mode.edge
+            slices.append((mass, Mode(end.x, end.value, mode.choice, whitening.basis, rough=rough)))
+        x = end.x + mode.edge
     if len(slices) < 2 or slices[-1][0] > slices[-2][0] - _LIGHTER:
         return mode
     return max(slices, key=lambda pair: pair[0])[1]

@@ -15,19 +15,19 @@ from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
 from bayesfit.optimize.tolerances import NEGLIGIBLE_FALL
 from bayesfit.sampling.chains import Chains, Sampler
-from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
 from bayesfit.sampling.hamiltonian import Hamiltonian
-from bayesfit.sampling.judging import MOST_R_HAT, Judged
+from bayesfit.sampling.judging import MOST_R_HAT, Diagnostics
 from bayesfit.sampling.metropolis import Metropolis, log_mass
 from bayesfit.sampling.nuts import Nuts
+from bayesfit.sampling.particles import Particles, gather
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
+from bayesfit.sampling.reparameterization import full_basis
 from bayesfit.sampling.tails import has_no_mean
 from bayesfit.sampling.target import Exact, MarginalPosterior
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
-from bayesfit.sampling.witnesses import Witnesses, gather
 
 _ROUNDS, _NUTS_ROUNDS = 5, 3  # extensions, and whole runs: by then more draws are not the cure
 _SHORTEST = 700  # draws; shorter chains often miss the R-hat bar by chance
@@ -35,7 +35,7 @@ _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
 _SURE_LOG_SCALE = 0.1  # a scale that is known to 10% leaves no funnel
 _WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
 _CHEAP_TO_WALK = 30  # microseconds for a point
-_MOST_UNVISITED = 0.03  # of the witnesses' weight, which is known only roughly
+_MOST_UNVISITED = 0.03  # of the particles' weight, which is known only roughly
 # For a Hamiltonian draw; with more, the samplers that follow it are as quick.
 _MOST_GRADIENT_STEPS = {"centred": 5, "integrated": 12}
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
@@ -93,14 +93,14 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
             unused = Attempt("sampling", "every sampler", False, "the posterior is improper")
             return Sample(None, "none", (_improper(rows, improper),), attempts=(unused,))
         target = MarginalPosterior(density, modes[0] if modes else best, modes[1:])
-        witnesses = gather(found.populations, target.mode, generator)
+        particles = gather(found.populations, target.mode, generator)
         attempts: list[Attempt] = []
 
         def skip(name: str, reason: str) -> None:
             attempts.append(Attempt("sampling", name, False, reason))
 
         for sampler, why in _samplers(
-            target, modes, witnesses, settings, generator, progress, skip
+            target, modes, particles, settings, generator, progress, skip
         ):
             if isinstance(sampler, Nuts):
                 result = _repeat(rows, sampler, settings)
@@ -121,10 +121,10 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
         result.judge_the_rest()
         findings = list(_doubts(rows, result, settings))
         if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
-            findings += _unvisited(rows, result.chains, witnesses)
+            findings += _unvisited(rows, result.chains, particles)
         is_weighed = not isinstance(sampler, Nuts) or target.symmetry.relates(modes)
         findings += [*_several_modes(rows, modes, result, is_weighed), *_heavy_tails(rows, result)]
-    checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
+    checked = "" if particles is None else "whole" if particles.is_whole else "partial"
     checked = "theorem" if found.has_one_peak else checked
     diagnostics = result.ess, result.r_hat, checked, tuple(attempts)
     return Sample(result.chains, sampler.name, tuple(findings), *diagnostics)
@@ -145,7 +145,7 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
 def _samplers(
     target: MarginalPosterior,
     modes: list[Mode],
-    witnesses: Witnesses | None,
+    particles: Particles | None,
     settings: Settings,
     generator: np.random.Generator,
     progress: Progress,
@@ -178,15 +178,15 @@ def _samplers(
         skip(Gibbs.name, "it cannot sum over discrete parameters")
     else:
         progress.announce(target.cost * _USUAL_PROPOSALS / 1e6)
-        is_tame = _is_tame(target, modes)
-        if with_effects := is_tame and _has_expensive_effects(target, modes[0]):
+        has_no_funnel = _has_no_funnel(target, modes)
+        if with_effects := has_no_funnel and _has_expensive_effects(target, modes[0]):
             effects = f"{density.effect_count:,} effects are too slow to integrate out at each draw"
             yield from hamiltonian("centred", effects)
-        metropolis = Metropolis(target, modes, witnesses, generator, progress)
+        metropolis = Metropolis(target, modes, particles, generator, progress)
         trial = metropolis.trial
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
         break_even = _BREAK_EVEN * target.cost / (_CALL_COST + 2 * target.cost)
-        is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
+        is_wide = has_no_funnel and target.is_exact and density.size > MOST_PARAMETERS
         if gradients_first := is_wide and trial.efficiency < break_even:
             slow = f"an efficiency of {trial.efficiency:.0%}, and gradients pay under"
             yield from hamiltonian("integrated", f"proposals have {slow} {break_even:.0%}")
@@ -220,10 +220,10 @@ def _samplers(
         elif not (is_wide or with_effects):
             needs = f"a regression of over {MOST_PARAMETERS} parameters, with fixed priors"
             skip(Hamiltonian.name, f"it needs {needs}, one smooth peak and no effects left to draw")
-    yield Nuts(target, modes or [target.mode], witnesses, generator, progress), why
+    yield Nuts(target, modes or [target.mode], particles, generator, progress), why
 
 
-def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
+def _has_no_funnel(target: MarginalPosterior, modes: list[Mode]) -> bool:
     """A regression with fixed priors has no funnel, which only NUTS would notice."""
     density = target.density
     return (
@@ -245,9 +245,9 @@ def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
     return bool(density.prior.bounded[scales].all() and (spreads < _SURE_LOG_SCALE).all())
 
 
-def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Judged:
+def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Diagnostics:
     draws, thinning = sampler.draws_needed(settings.ess)
-    result = Judged(
+    result = Diagnostics(
         rows, sampler.run(max(settings.draws or draws, _FEWEST_DRAWS), thinning), settings.ess
     )
     for _ in range(_ROUNDS):
@@ -258,13 +258,15 @@ def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Judged:
         )
         if more <= 0 or _TOO_SLOW * np.nanmin(result.ess) < length:
             break
-        result = Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
+        result = Diagnostics(
+            rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess
+        )
     return result
 
 
-def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Judged:
+def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Diagnostics:
     draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, _FEWEST_NUTS_DRAWS)
-    result = Judged(rows, nuts.run(draws), settings.ess)
+    result = Diagnostics(rows, nuts.run(draws), settings.ess)
     for _ in range(_NUTS_ROUNDS - 1):
         if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > _FAR_APART:
             break
@@ -274,14 +276,14 @@ def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Judged:
             length = result.chains.length
             added = int(length * max(result.growth - 1, _LEAST_ADDED))
             more = nuts.run(max(added, _SHORTEST - length))
-            result = Judged(rows, result.chains.followed_by(more), settings.ess)
+            result = Diagnostics(rows, result.chains.followed_by(more), settings.ess)
             draws = result.chains.length
             continue
         nuts.be_more_careful(diverged=result.divergences > 0)
         if result.failing.any():
             longer = max(int(draws * max(result.growth, _LEAST_GROWTH)), _SHORTEST)
             draws = min(longer, _MOST_STORED * settings.ess)
-        result = Judged(rows, nuts.run(draws), settings.ess)
+        result = Diagnostics(rows, nuts.run(draws), settings.ess)
     return result
 
 
@@ -306,7 +308,7 @@ def _improper(rows: Estimands, parameters: list[str]) -> Finding:
     )
 
 
-def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Finding]:
+def _doubts(rows: Estimands, result: Diagnostics, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
         apart = np.nanmax(result.r_hat) > _APART
@@ -333,11 +335,11 @@ def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Fin
         )
 
 
-def _unvisited(rows: Estimands, chains: Chains, witnesses: Witnesses | None) -> Iterator[Finding]:
-    if witnesses is None or not witnesses.is_whole:
+def _unvisited(rows: Estimands, chains: Chains, particles: Particles | None) -> Iterator[Finding]:
+    if particles is None or not particles.is_whole:
         return
     prior = rows.density.prior
-    far = witnesses.beyond(chains.flat()[0]) > _MOST_UNVISITED
+    far = particles.beyond(chains.flat()[0]) > _MOST_UNVISITED
     if names := _rows_of(rows, [name for name, place in prior.slices.items() if far[place].any()]):
         yield Finding(
             "not_converged",
@@ -349,7 +351,7 @@ def _unvisited(rows: Estimands, chains: Chains, witnesses: Witnesses | None) -> 
         )
 
 
-def _heavy_tails(rows: Estimands, result: Judged) -> Iterator[Finding]:
+def _heavy_tails(rows: Estimands, result: Diagnostics) -> Iterator[Finding]:
     if not rows.density.size or not rows.names:
         return
     ordered = np.sort(result.draws.reshape(len(rows.names), -1))
@@ -365,7 +367,7 @@ def _heavy_tails(rows: Estimands, result: Judged) -> Iterator[Finding]:
 
 
 def _several_modes(
-    rows: Estimands, modes: list[Mode], result: Judged, is_weighed: bool
+    rows: Estimands, modes: list[Mode], result: Diagnostics, is_weighed: bool
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []

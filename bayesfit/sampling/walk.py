@@ -1,4 +1,4 @@
-"""Random-walk Metropolis, for a few parameters where gradients mislead or are dear.
+"""Random-walk Metropolis, for a few parameters where gradients mislead or are expensive.
 
 They mislead NUTS in a likelihood with steps or walls, and cannot carry it between peaks. Many
 walkers move at once, since a batch costs little more than one point, and each reported chain is

@@ -9,7 +9,7 @@ from scipy.linalg import blas
 from bayesfit.density.marginal import make_objective
 from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.chains import Chains
-from bayesfit.sampling.charts import full_basis
+from bayesfit.sampling.reparameterization import full_basis
 from bayesfit.sampling.target import MarginalPosterior, draw_choices
 
 _DIFFERENCE = (

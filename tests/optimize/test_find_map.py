@@ -56,7 +56,7 @@ def test_the_returned_point_decides_the_basin(monkeypatch):
     objective = Objective(density_of(SQUARE, FOUR), "mle")
 
     def finished():
-        found = peaks.Peaks(objective, peaks.Start(np.ones(1)))
+        found = peaks.ModeFinder(objective, peaks.Start(np.ones(1)))
         found.begin(None, np.array([1.9]))
         return found.modes[0].x[0]
 

@@ -114,17 +114,17 @@ def test_a_lasso_path_has_scikit_learns_zeros_at_each_scale():
 
 def test_a_formulas_path_takes_a_row_a_term_or_every_slope():
     data = simulated(60, 3)
-    frame = pd.DataFrame({"x": data["X"][:, 0], "g": list("abc") * 20, "y": data["y"]})
+    whitening = pd.DataFrame({"x": data["X"][:, 0], "g": list("abc") * 20, "y": data["y"]})
     priors = {"Intercept": "Flat()", "x": "Normal(0, 1)", "g": "Normal(0, 3)"}
     model = 'eta = linear("x + g", prefix=False)\ny ~ Normal(eta, 1)'
-    fit = bf.fit(model, frame, priors=priors, methods="map")
-    X = np.column_stack([frame.x, frame.g == "b", frame.g == "c"])
+    fit = bf.fit(model, whitening, priors=priors, methods="map")
+    X = np.column_stack([whitening.x, whitening.g == "b", whitening.g == "c"])
     every, term = fit.prior_path("eta", [0.1]).table, fit.prior_path("g", [0.1]).table
     assert (every.index.name, term.index.name) == ("multiple", "scale")
-    assert every.iloc[0].to_numpy() == approx(ridge(X, frame.y, [0.1, 0.3, 0.3]), abs=1e-6)
-    assert term.iloc[0].to_numpy() == approx(ridge(X, frame.y, [1, 0.1, 0.1])[1:], abs=1e-6)
-    defaults = bf.fit("y ~ x + g", frame, methods=("mle", "map")).prior_path("x", [1e-5, 1e3])
-    assert list(defaults.table.x) == approx([0, ridge(X, frame.y, np.inf)[0]], abs=1e-2)
+    assert every.iloc[0].to_numpy() == approx(ridge(X, whitening.y, [0.1, 0.3, 0.3]), abs=1e-6)
+    assert term.iloc[0].to_numpy() == approx(ridge(X, whitening.y, [1, 0.1, 0.1])[1:], abs=1e-6)
+    defaults = bf.fit("y ~ x + g", whitening, methods=("mle", "map")).prior_path("x", [1e-5, 1e3])
+    assert list(defaults.table.x) == approx([0, ridge(X, whitening.y, np.inf)[0]], abs=1e-2)
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ from pytest import approx
 from scipy import integrate, optimize, special, stats
 
 import bayesfit as bf
-from bayesfit.optimize import pool
+from bayesfit.optimize import multistart
 from bayesfit.results.problem import Problem
 from bayesfit.sampling import sample
 from bayesfit.sampling.metropolis import Metropolis
@@ -80,9 +80,9 @@ def test_a_spike_on_one_row_is_no_maximum():
 
 
 def test_a_search_that_keeps_finding_higher_peaks_says_so(monkeypatch):
-    monkeypatch.setattr(pool, "REAL_CHANGE", -1.0)
-    monkeypatch.setattr(pool, "_EFFORTS", (1,))
-    monkeypatch.setattr(pool, "_CONFIRMING_EFFORT", 2)
+    monkeypatch.setattr(multistart, "REAL_CHANGE", -1.0)
+    monkeypatch.setattr(multistart, "_EFFORTS", (1,))
+    monkeypatch.setattr(multistart, "_CONFIRMING_EFFORT", 2)
     assert ("not_converged", "mle") in codes(bf.fit(SQUARE, {"y": [4.0]}, methods="mle"))
 
 

@@ -1,4 +1,4 @@
-"""One pool of peaks for the MLE, the MAP and the posterior, at one combination of the choices.
+"""A multistart search for the MLE, the MAP and the posterior, at one combination of the choices.
 
 Each target climbs from the start, from the summits that a survey of the prior shows, and from the
 other targets' peaks. Wherever there may be several peaks, all three are searched whichever is asked
@@ -16,7 +16,7 @@ from bayesfit.density.prior import Target
 from bayesfit.optimize.first_order import is_large
 from bayesfit.optimize.least_squares import trimmed_squares
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.peaks import Peaks, Start
+from bayesfit.optimize.peaks import ModeFinder, Start
 from bayesfit.optimize.survey import Survey
 from bayesfit.optimize.tolerances import FAR_LOG, NEGLIGIBLE_FALL, REAL_CHANGE
 
@@ -31,10 +31,10 @@ _LOG_MOVE = 4.0  # the most that a subset may move a scale's first guess
 _CONFLICT = 4.0  # the prior's fall, beyond 1 for each parameter, at which it may hold its own peak
 
 
-class Pool:
+class Multistart:
     def __init__(self, density: LogDensity, start: Start, choice: int = 0) -> None:
         self.density, self.start, self.choice = density, start, choice
-        self.peaks = {t: Peaks(make_objective(density, t, choice), start) for t in _TARGETS}
+        self.finders = {t: ModeFinder(make_objective(density, t, choice), start) for t in _TARGETS}
         self.survey: Survey | None = None
         self._looks = 0
         self.unsettled: set[Target] = set()  # those whose best peak changed at the last look
@@ -47,12 +47,12 @@ class Pool:
             survey = self._take_survey(_EFFORTS[0])
             if not self._shows_one_basin():
                 self._search_all(survey, earlier)
-        peaks = self.peaks[target]
-        if not peaks.modes:
-            others = (each.modes[0] for each in self.peaks.values() if each.modes)
-            peaks.begin(earlier or next(others, None), self._improved_guess(target))
-            peaks.climb_from(self._without_effects(peaks))
-        return peaks.modes
+        finder = self.finders[target]
+        if not finder.modes:
+            others = (each.modes[0] for each in self.finders.values() if each.modes)
+            finder.begin(earlier or next(others, None), self._improved_guess(target))
+            finder.climb_from(self._without_effects(finder))
+        return finder.modes
 
     def survey_attempt(self, target: Target) -> Attempt:
         used, reason = False, "a theorem allows only one peak"
@@ -83,7 +83,7 @@ class Pool:
 
     @property
     def _guess(self) -> np.ndarray:
-        guess = self.peaks["map"].first_guess
+        guess = self.finders["map"].first_guess
         return self.start.x if guess is None else guess
 
     def _improved_guess(self, target: Target) -> np.ndarray | None:
@@ -105,7 +105,7 @@ class Pool:
         return float(centre - guess)
 
     @property
-    def _is_torn(self) -> bool:
+    def _has_prior_conflict(self) -> bool:
         return self._conflict > _CONFLICT + self.density.size
 
     def _take_survey(self, effort: int) -> Survey:
@@ -116,22 +116,24 @@ class Pool:
 
     def _shows_one_basin(self) -> bool:
         """Whether only spreads and shapes could make a second peak, and the survey found none."""
-        is_plain = self.density.traits.concave and not (self._is_torn or self.start.given)
+        is_plain = self.density.traits.concave and not (
+            self._has_prior_conflict or self.start.given
+        )
         return bool(is_plain) and all(len(summits) == 1 for summits in self._summits.values())
 
     def _search_all(self, survey: Survey, earlier: Mode | None) -> None:
         centre = self.density.prior.centre(self.choice)
-        trimmed = trimmed_squares(self.peaks["mle"].sketch, self._guess)
-        for target, peaks in self.peaks.items():
-            peaks.begin(earlier or next(iter(self.peaks["map"].modes), None))
+        trimmed = trimmed_squares(self.finders["mle"].subsampled, self._guess)
+        for target, finder in self.finders.items():
+            finder.begin(earlier or next(iter(self.finders["map"].modes), None))
             starts: list[np.ndarray | None] = [self.start.x] if self.start.given else []
             if target == "mle" and not self.density.traits.regression:
-                starts.append(peaks.first_guess)
-            if target != "mle" and self._is_torn:
-                starts.append(peaks.prepared(centre, fit_locations=False))
+                starts.append(finder.first_guess)
+            if target != "mle" and self._has_prior_conflict:
+                starts.append(finder.prepared(centre, fit_locations=False))
             if trimmed:
                 starts.append(survey.completed(*trimmed, target))
-            peaks.climb_from([*starts, *self._without_effects(peaks)])
+            finder.climb_from([*starts, *self._without_effects(finder)])
         self._share()
         for effort in _EFFORTS[1:]:
             if not self._learn_from(survey):
@@ -140,52 +142,52 @@ class Pool:
         if self._learn_from(survey) and self.unsettled:
             self._learn_from(self._take_survey(_CONFIRMING_EFFORT))
 
-    def _without_effects(self, peaks: Peaks) -> list[np.ndarray]:
+    def _without_effects(self, finder: ModeFinder) -> list[np.ndarray]:
         """The fit without effects, if it comes close. A few precise groups can make it a peak, and
         a subset may not have them.
         """
         prior = self.density.prior
         scales = prior.mask(self.density.effect_scales) & prior.bounded
-        if not scales.any() or peaks.objective.target == "posterior" or not self.survey:
+        if not scales.any() or finder.objective.target == "posterior" or not self.survey:
             return []
         x = self._guess - FAR_LOG * scales
-        return [x] if peaks.objective.value(x) > peaks.modes[0].value - NEGLIGIBLE_FALL else []
+        return [x] if finder.objective.value(x) > finder.modes[0].value - NEGLIGIBLE_FALL else []
 
     def _share(self) -> None:
         """Each target climbs from the others' peaks, and from those that this turns up."""
         for owner in _TARGETS * 2:
-            modes = self.peaks[owner].modes
+            modes = self.finders[owner].modes
             new = [mode for mode in modes if mode.status == "found" and mode not in self._shared]
             self._shared.update(new)
             for target in _TARGETS:
-                self.peaks[target].climb_from([m.inside for m in new] if target != owner else [])
+                self.finders[target].climb_from([m.inside for m in new] if target != owner else [])
 
     def _learn_from(self, survey: Survey) -> bool:
         """Climbs from what the survey shows, and says whether that calls for a closer look."""
-        before = {target: peaks.modes for target, peaks in self.peaks.items()}
-        for target, peaks in self.peaks.items():
-            peaks.climb_from(self._summits[target])
+        before = {target: finder.modes for target, finder in self.finders.items()}
+        for target, finder in self.finders.items():
+            finder.climb_from(self._summits[target])
         most = max(self._scan(survey, "map"), self._scan(survey, "mle"))
         self._share()
         self.unsettled = {
             target
-            for target, peaks in self.peaks.items()
-            if peaks.modes[0].status == "found"
-            and peaks.modes[0].value > before[target][0].value + REAL_CHANGE
+            for target, finder in self.finders.items()
+            if finder.modes[0].status == "found"
+            and finder.modes[0].value > before[target][0].value + REAL_CHANGE
         }
-        posterior = self.peaks["posterior"].modes
+        posterior = self.finders["posterior"].modes
         least = posterior[0].value - NEGLIGIBLE_FALL / 2
         is_new = any(mode.value > least and mode not in before["posterior"] for mode in posterior)
         return bool(self.unsettled) or is_new or (most >= _RUGGED and survey.effort == _EFFORTS[0])
 
     def _scan(self, survey: Survey, target: Target) -> int:
         """Climbs from the peaks along each axis, and gives the most that one axis had."""
-        peaks, most = self.peaks[target], 0
+        finder, most = self.finders[target], 0
         for _ in range(_SCANS):
-            best = peaks.modes[0]
+            best = finder.modes[0]
             tops, count = survey.scan(best.inside, target)
-            peaks.climb_from(tops[: _CLIMBS * survey.effort // 2])
+            finder.climb_from(tops[: _CLIMBS * survey.effort // 2])
             most = max(most, count)
-            if peaks.modes[0] is best:
+            if finder.modes[0] is best:
                 break
         return most

@@ -1,4 +1,4 @@
-"""The survey's points, as witnesses against the samplers.
+"""The survey's weighted particles, as a check on the samplers.
 
 They were found without the modes or the proposals, so they can show mass that those miss. Chains
 start among them, far apart, so that R-hat compares regions and not just random numbers.
@@ -13,14 +13,14 @@ from bayesfit.optimize.basins import ranks
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.survey import Population
 from bayesfit.optimize.tempering import resample
-from bayesfit.sampling.charts import full_basis
+from bayesfit.sampling.reparameterization import full_basis
 
 _CANDIDATES = 10  # for each start, so that a region with a few percent of the mass gets a chain
-_MARGIN = 0.25  # of the draws' range, beyond which a witness counts as out of their reach
+_MARGIN = 0.25  # of the draws' range, beyond which a particle counts as out of their reach
 
 
 @dataclass(frozen=True, eq=False)
-class Witnesses:
+class Particles:
     points: np.ndarray
     weights: np.ndarray
     is_whole: bool
@@ -36,7 +36,7 @@ class Witnesses:
         return points[chosen]
 
     def beyond(self, draws: np.ndarray) -> np.ndarray:
-        """For each coordinate, the weight of the witnesses that lie far outside these draws."""
+        """For each coordinate, the weight of the particles that lie far outside these draws."""
         low, high = draws.min(axis=0), draws.max(axis=0)
         return self.weights @ (
             np.abs(self.points - (low + high) / 2) > (0.5 + _MARGIN) * (high - low)
@@ -45,13 +45,13 @@ class Witnesses:
 
 def gather(
     populations: Sequence[Population], mode: Mode, generator: np.random.Generator
-) -> Witnesses | None:
+) -> Particles | None:
     if not populations:
         return None
     points = np.vstack([_completed(population, mode, generator) for population in populations])
     weights = np.concatenate([population.weights for population in populations])
     is_whole = len(populations) == 1 and populations[0].is_whole
-    return Witnesses(points, weights / weights.sum(), is_whole)
+    return Particles(points, weights / weights.sum(), is_whole)
 
 
 def _completed(population: Population, mode: Mode, generator: np.random.Generator) -> np.ndarray:

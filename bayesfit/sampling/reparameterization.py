@@ -17,7 +17,7 @@ def full_basis(mode: Mode) -> np.ndarray:
     return np.hstack([part for part in (mode.basis, mode.rough, mode.flat) if part is not None])
 
 
-class Chart:
+class Reparameterization:
     """The mode's own whitening."""
 
     def __init__(self, mode: Mode) -> None:
@@ -35,7 +35,7 @@ class Chart:
         return np.zeros(u.shape[:-1])
 
 
-class NoiseChart(Chart):
+class SigmaScaled(Reparameterization):
     """For a Normal linear model, whose coefficients spread and shift with sigma.
 
     The likelihood's curvature and slope in the coefficients scale as 1 / sigma². In axes that
@@ -91,12 +91,12 @@ class NoiseChart(Chart):
         return -np.log1p((self._given_noise(u)[1] - 1) * self.shares).sum(axis=-1) / 2
 
 
-def choose_chart(target: MarginalPosterior, modes: list[Mode]) -> Chart:
+def choose_reparameterization(target: MarginalPosterior, modes: list[Mode]) -> Reparameterization:
     density, mode = target.density, modes[0]
     in_mean, bounded = density.traits.normal_mean, density.prior.bounded
     one_sigma = in_mean is not None and bounded.sum() == 1 < density.size
     if one_sigma and len(modes) == 1 and mode.is_regular:
         assert in_mean is not None
         if (density.prior.mask(in_mean) == ~bounded).all():
-            return NoiseChart(target, mode)
-    return Chart(mode)
+            return SigmaScaled(target, mode)
+    return Reparameterization(mode)
