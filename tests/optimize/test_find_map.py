@@ -83,6 +83,14 @@ def test_a_scouted_peak_that_wins_goes_through_it_too(monkeypatch):
     assert ends == approx([-2, 2], abs=0.01)
 
 
+def test_a_scouted_peak_stands_if_that_climb_ends_lower(monkeypatch):
+    searcher = Searcher(density_of(SQUARE, FOUR), peaks.Start(-np.ones(1), given=True))
+    monkeypatch.setattr(peaks, "ascend", lambda *_: (np.array([-2.0]), 1))
+    found = searcher.search("map")
+    assert found.best.x[0] == approx(2, abs=0.01)
+    assert (found.attempts[1].method, found.attempts[1].used) == ("pm.find_MAP", False)
+
+
 @pytest.mark.parametrize("name", ["coin", "height", "linear_regression"])
 def test_plain_pymc_agrees(name):
     model = bf.Model(MODELS / f"{name}.toml")
