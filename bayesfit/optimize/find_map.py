@@ -101,15 +101,15 @@ def find_map(gradient: Gradient, size: int, **options: Any) -> tuple[np.ndarray,
 
 def ascend(
     objective: Objective, x: np.ndarray, history: History, basis: np.ndarray | None
-) -> tuple[np.ndarray, int]:
-    """Up from `x`, as `find_map`. `basis` is an earlier whitening, if there is one."""
+) -> tuple[np.ndarray, int | None]:
+    """Up from `x`, as `find_map`, unless it has no curvature. `basis` is any earlier whitening."""
     start, slope = objective.gradient(x)
     if not np.isfinite(start):
-        return x, 0
+        return x, None
     if basis is None:
         basis = whiten(objective, x, np.zeros((len(x), 0)), slope).basis
     if not basis.shape[1]:
-        return x, 0
+        return x, None
     distance = max(float(np.linalg.norm(slope @ basis)), _SHORTEST)
     scaled = basis * distance
 

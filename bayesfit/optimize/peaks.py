@@ -45,7 +45,7 @@ class ModeFinder:
         self.density = objective.density
         self.modes: list[Mode] = []  # in the order of `_ranked`, without spikes
         self._every: list[Mode] = []
-        self.iterations: dict[Mode, int] = {}  # of `pm.find_MAP`, for the modes that it led to
+        self.iterations: dict[Mode, int | None] = {}  # of `pm.find_MAP`; None if it could not start
         self._approaches: dict[Mode, tuple[np.ndarray, History]] = {}  # for the scouted ones
         # Effects at zero, on few rows: a cheap likeness that finds the right neighbourhood.
         self.plain = Objective(self.density, objective.target, objective.choice)
@@ -118,7 +118,7 @@ class ModeFinder:
             x = mode.x
         return self._counted(replace(mode, status="not_converged"), total)
 
-    def _counted(self, mode: Mode, iterations: int) -> Mode:
+    def _counted(self, mode: Mode, iterations: int | None) -> Mode:
         self.iterations[mode] = iterations
         return mode
 

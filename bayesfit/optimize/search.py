@@ -98,6 +98,8 @@ def _attempts(run: Multistart, target: Target, modes: list[Mode]) -> Iterator[At
     yield run.survey_attempt(target)
     if (iterations := run.finders[target].iterations.get(best)) is not None:
         yield attempt("pm.find_MAP", True, f"{counted(iterations, 'iteration')} of L-BFGS-B")
+    elif best in run.finders[target].iterations:
+        yield attempt("pm.find_MAP", False, "the start has no curvature in any direction")
     elif target != "posterior":
         yield attempt("pm.find_MAP", False, "it did not reach the peak that scouting found")
     method = "Newton's method"
