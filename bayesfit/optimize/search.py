@@ -1,17 +1,18 @@
 """The search for each target's highest mode, over all the discrete candidates."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 
 import numpy as np
 
-from bayesfit.attempts import Attempt
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.prior import Target
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.peaks import Peaks, Start
-from bayesfit.optimize.pool import Pool
+from bayesfit.optimize.multistart import Multistart
+from bayesfit.optimize.peaks import ModeFinder, Start
 from bayesfit.optimize.survey import Population
 
 _SEARCHED_CHOICES = 4  # combinations that get the full search, after one ascent at each
@@ -43,11 +44,16 @@ class Searcher:
     def __init__(self, density: LogDensity, start: Start) -> None:
         self.density, self.start = density, start
         self.choices = range(len(density.prior.combinations))
-        self._pools: dict[int, Pool] = {}
+        self._runs: dict[int, Multistart] = {}
+
+    def _run(self, choice: int) -> Multistart:
+        return self._runs.setdefault(choice, Multistart(self.density, self.start, choice))
 
     def _quick(self, target: Target, earlier: list[Mode] | list[None]) -> list[Mode]:
         objectives = (make_objective(self.density, target, k) for k in self.choices)
-        return [Peaks(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)]
+        return [
+            ModeFinder(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)
+        ]
 
     @cached_property
     def _quick_maps(self) -> list[Mode]:
@@ -62,18 +68,47 @@ class Searcher:
                 each = dict(enumerate(maps if target == "map" else self._quick(target, maps)))
                 ranked = sorted(each, key=lambda k: -each[k].value)[:_SEARCHED_CHOICES]
                 searched = [k for k in ranked if each[k].value > -np.inf and self.density.size]
-            pools = [self._pools.setdefault(k, Pool(self.density, self.start, k)) for k in searched]
+            runs = [self._run(k) for k in searched]
             others: list[Mode] = []
-            for pool in pools:
-                begin = self._quick_maps[pool.choice] if len(self.choices) > 1 else earlier
-                each[pool.choice], *rest = pool.modes(target, begin)
+            for run in runs:
+                begin = self._quick_maps[run.choice] if len(self.choices) > 1 else earlier
+                each[run.choice], *rest = run.modes(target, begin)
                 others += rest
             modes = [*each.values(), *others]
-            surveys = [pool.survey for pool in pools if pool.survey and target == "posterior"]
+            modes = sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes
+            run = self._run(modes[0].choice)
+            modes[0] = each[run.choice] = run.finders[target].through_find_map(modes[0])
+            surveys = [run.survey for run in runs if run.survey and target == "posterior"]
             return Search(
-                tuple(sorted(modes, key=lambda mode: -mode.value) if len(each) > 1 else modes),
+                tuple(modes),
                 tuple(each.values()),
-                all(pool.has_one_peak(target) for pool in pools),
-                not any(target in pool.unsettled for pool in pools),
+                all(run.has_one_peak(target) for run in runs),
+                not any(target in run.unsettled for run in runs),
                 tuple(survey.population for survey in surveys if survey.population),
+                tuple(_attempts(run, target, modes)),
             )
+
+
+def _attempts(run: Multistart, target: Target, modes: list[Mode]) -> Iterator[Attempt]:
+    best, density, attempt = modes[0], run.density, partial(Attempt, "search")
+    if (count := len(density.prior.combinations)) > 1:
+        yield attempt("enumeration", True, f"the discrete parameters have {count:,} combinations")
+    if not density.size:
+        return
+    yield run.survey_attempt(target)
+    if (iterations := run.finders[target].iterations.get(best)) is not None:
+        yield attempt("pm.find_MAP", True, f"{counted(iterations, 'iteration')} of L-BFGS-B")
+    elif best in run.finders[target].iterations:
+        yield attempt("pm.find_MAP", False, "the start has no curvature in any direction")
+    elif target != "posterior":
+        yield attempt("pm.find_MAP", False, "it did not reach the peak that scouting found")
+    method = "Newton's method"
+    if best.basis is None:
+        yield attempt(method, False, f"no Hessian of {density.size:,} parameters is formed")
+        method = "first-order finish"
+    elif density.traits.nonsmooth and (best.secant or best.rough is not None):
+        yield attempt(method, False, "the peak is at a kink, a step or a wall")
+        method = "nonsmooth finish"
+    end = {"found": "a limit or a ridge", "unbounded": "no maximum"}.get(best.status, "no peak")
+    rivals = f", the best of {len(modes)}" * (len(modes) > 1)
+    yield attempt(method, True, f"it found {'a peak' if best.is_regular else end}{rivals}")

@@ -1,42 +1,58 @@
 """Chooses a sampler, and runs it until the draws can be trusted or the budget is spent."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from scipy import special
 
-from bayesfit.attempts import Attempt
+from bayesfit.attempts import Attempt, counted
 from bayesfit.density.estimands import Estimands
 from bayesfit.errors import listing
 from bayesfit.findings import Finding
 from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
+from bayesfit.optimize.tolerances import NEGLIGIBLE_FALL
 from bayesfit.sampling.chains import Chains, Sampler
-from bayesfit.sampling.charts import full_basis
 from bayesfit.sampling.gibbs import Gibbs
 from bayesfit.sampling.hamiltonian import Hamiltonian
-from bayesfit.sampling.judging import MOST_R_HAT, Judged
+from bayesfit.sampling.judging import MOST_R_HAT, Diagnostics
 from bayesfit.sampling.metropolis import Metropolis, log_mass
 from bayesfit.sampling.nuts import Nuts
+from bayesfit.sampling.particles import Particles, gather
 from bayesfit.sampling.progress import Progress
 from bayesfit.sampling.propriety import heaviest_slice, improper_parameters
+from bayesfit.sampling.reparameterization import full_basis
 from bayesfit.sampling.tails import has_no_mean
 from bayesfit.sampling.target import Exact, MarginalPosterior
 from bayesfit.sampling.walk import MOST_PARAMETERS, Walk
 from bayesfit.sampling.whitened import Whitened
-from bayesfit.sampling.witnesses import Witnesses, gather
 
-_ROUNDS = 5
-_NUTS_ROUNDS = 3
+_ROUNDS, _NUTS_ROUNDS = 5, 3  # extensions, and whole runs: by then more draws are not the cure
 _SHORTEST = 700  # draws; shorter chains often miss the R-hat bar by chance
 _MOST_GRADIENTS = 400_000  # a NUTS run that took more is not repeated
-_SURE_LOG_SCALE = 0.1
+_SURE_LOG_SCALE = 0.1  # a scale that is known to 10% leaves no funnel
 _WALKED = 10  # parameters, up to which a cheap model's walk is far quicker than NUTS
 _CHEAP_TO_WALK = 30  # microseconds for a point
-_MOST_UNVISITED = 0.03  # of the witnesses' weight, which is known only roughly
+_MOST_UNVISITED = 0.03  # of the particles' weight, which is known only roughly
+# For a Hamiltonian draw; with more, the samplers that follow it are as quick.
+_MOST_GRADIENT_STEPS = {"centred": 5, "integrated": 12}
 _MOST_STORED = 10  # draws in a chain, as a multiple of the wanted ESS
+_FEWEST_DRAWS, _FEWEST_NUTS_DRAWS = 20, 50  # in a chain, for its diagnostics to mean anything
+_MASS_DIGITS = 3  # in a log mass, so that rounding error does not reorder equal peaks
+_USUAL_PROPOSALS = 4000  # for a warning of how long a run will take
+_CALL_COST = 80  # microseconds that a single gradient takes beyond its arithmetic
+_BREAK_EVEN = 0.7  # proposals' efficiency at which a gradient of the same cost would do as well
+_FACTORING = 8  # gradients, about a Hamiltonian draw's cost, past which effects are not integrated
+_TOO_SLOW = 3 * _MOST_STORED  # draws for an effective one; the budget is better spent on the next
+_APART, _FAR_APART = 1.2, 1.5  # R-hats of chains in different places, which no more draws will join
+# With this share of the wanted ESS, NUTS's tuning is sound. A run has a warm-up to repay, so its
+# draws add at least this share, or a new one is this many times as long.
+_SOUND, _LEAST_ADDED, _LEAST_GROWTH = 0.25, 0.6, 1.5
+_DRAWS_FOR_A_DIVERGENCE = 500  # rarer ones leave out too little mass to move a 95% interval much
+# A second peak matters with this share of the first's mass, this many summed errors away.
+_REAL_SHARE, _SEPARATE = 0.02, 1.5
 
 
 @dataclass(frozen=True)
@@ -74,25 +90,44 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
             best = heaviest_slice(density, best)
             modes = modes or _massive([best])
         if improper := improper_parameters(density, best):
-            return Sample(None, "none", (_improper(rows, improper),))
+            unused = Attempt("sampling", "every sampler", False, "the posterior is improper")
+            return Sample(None, "none", (_improper(rows, improper),), attempts=(unused,))
         target = MarginalPosterior(density, modes[0] if modes else best, modes[1:])
-        witnesses = gather(found.populations, target.mode, generator)
-        for sampler in _samplers(target, modes, witnesses, settings, generator, progress):
+        particles = gather(found.populations, target.mode, generator)
+        attempts: list[Attempt] = []
+
+        def skip(name: str, reason: str) -> None:
+            attempts.append(Attempt("sampling", name, False, reason))
+
+        for sampler, why in _samplers(
+            target, modes, particles, settings, generator, progress, skip
+        ):
             if isinstance(sampler, Nuts):
                 result = _repeat(rows, sampler, settings)
             else:
                 result = _extend(rows, sampler, settings)
             if not result.failing.any():
+                attempts.append(Attempt("sampling", sampler.name, True, why))
                 break
+            ess, r_hat = np.nanmin(result.ess), np.nanmax(result.r_hat)
+            skip(
+                sampler.name,
+                f"its chains reached a bulk ESS of {ess:,.0f} and an R-hat of {r_hat:.3f}, for "
+                f"{result.wanted:,.0f} and {MOST_R_HAT} wanted",
+            )
+        else:  # the last sampler's draws are all that there is
+            last = attempts.pop()
+            attempts.append(replace(last, used=True, reason=f"{why}, though {last.reason}"))
         result.judge_the_rest()
         findings = list(_doubts(rows, result, settings))
         if not findings and not isinstance(sampler, Metropolis | Gibbs):  # which have weighed them
-            findings += _unvisited(rows, result.chains, witnesses)
+            findings += _unvisited(rows, result.chains, particles)
         is_weighed = not isinstance(sampler, Nuts) or target.symmetry.relates(modes)
         findings += [*_several_modes(rows, modes, result, is_weighed), *_heavy_tails(rows, result)]
-    checked = "" if witnesses is None else "whole" if witnesses.is_whole else "partial"
+    checked = "" if particles is None else "whole" if particles.is_whole else "partial"
     checked = "theorem" if found.has_one_peak else checked
-    return Sample(result.chains, sampler.name, tuple(findings), result.ess, result.r_hat, checked)
+    diagnostics = result.ess, result.r_hat, checked, tuple(attempts)
+    return Sample(result.chains, sampler.name, tuple(findings), *diagnostics)
 
 
 def _massive(modes: Sequence[Mode]) -> list[Mode]:
@@ -103,61 +138,92 @@ def _massive(modes: Sequence[Mode]) -> list[Mode]:
         if mode.basis is not None and mode.status != "unbounded" and np.isfinite(mode.value)
         if full_basis(mode).shape[1] == len(mode.x) and np.isfinite(log_mass(mode))
     ]
-    usable.sort(key=lambda mode: -round(log_mass(mode), 3))
-    return [mode for mode in usable if log_mass(mode) > log_mass(usable[0]) - 12]
+    usable.sort(key=lambda mode: -round(log_mass(mode), _MASS_DIGITS))
+    return [mode for mode in usable if log_mass(mode) > log_mass(usable[0]) - NEGLIGIBLE_FALL]
 
 
 def _samplers(
     target: MarginalPosterior,
     modes: list[Mode],
-    witnesses: Witnesses | None,
+    particles: Particles | None,
     settings: Settings,
     generator: np.random.Generator,
     progress: Progress,
-) -> Iterator[Sampler]:
-    """The samplers to try, the fastest first."""
-    density = target.density
+    skip: Callable[[str, str], None],
+) -> Iterator[tuple[Sampler, str]]:
+    """The samplers to try, the fastest first, each with its reason. `skip` hears of the others."""
+    density, size = target.density, counted(target.density.size, "parameter")
 
-    def rotation(
-        effects: Literal["integrated", "centred"], most_gradient_steps: int
-    ) -> Iterator[Sampler]:
+    def hamiltonian(
+        effects: Literal["integrated", "centred"], why: str
+    ) -> Iterator[tuple[Sampler, str]]:
         space = Whitened(target, modes[0], effects)
-        hamiltonian = Hamiltonian(space, most_gradient_steps, generator, progress)
-        if hamiltonian.is_safe:
-            yield hamiltonian
+        sampler = Hamiltonian(space, _MOST_GRADIENT_STEPS[effects], generator, progress)
+        if sampler.is_safe:
+            yield sampler, why
+        else:
+            worst = sampler.chances.mean(axis=1).min()
+            skip(sampler.name, f"it accepts {sampler.chances.mean():.0%}, one chain {worst:.0%}")
 
     if not density.size and target.is_exact:
-        yield Exact(target, generator)
+        yield Exact(target, generator), "no continuous parameter needs a Markov chain"
         return
-    can_propose = modes and density.size and (target.is_exact or len(target.choices) == 1)
-    if settings.sampler == "auto" and can_propose:
-        progress.announce(target.cost * 4000 / 1e6)
-        is_tame = _is_tame(target, modes)
-        if is_tame and _has_expensive_effects(target, modes[0]):
-            yield from rotation("centred", most_gradient_steps=5)
-        metropolis = Metropolis(target, modes, witnesses, generator, progress)
+    skip(Exact.name, f"it cannot draw the {size}" if density.size else "the effects are not Normal")
+    why = "no faster sampler is left"
+    if settings.sampler != "auto":
+        why = "it was asked for"
+    elif not (modes and density.size):
+        skip(Metropolis.name, "it needs a peak with a curvature to propose from")
+    elif not target.is_exact and len(target.choices) > 1:
+        skip(Gibbs.name, "it cannot sum over discrete parameters")
+    else:
+        progress.announce(target.cost * _USUAL_PROPOSALS / 1e6)
+        has_no_funnel = _has_no_funnel(target, modes)
+        if with_effects := has_no_funnel and _has_expensive_effects(target, modes[0]):
+            effects = f"{density.effect_count:,} effects are too slow to integrate out at each draw"
+            yield from hamiltonian("centred", effects)
+        metropolis = Metropolis(target, modes, particles, generator, progress)
+        trial = metropolis.trial
         # Proposals are cheaper than gradients, but not so cheap that most can be wasted.
-        break_even = 0.7 * target.cost / (80 + 2 * target.cost)
-        is_wide = is_tame and target.is_exact and density.size > MOST_PARAMETERS
-        if rotates_first := is_wide and metropolis.trial.efficiency < break_even:
-            yield from rotation("integrated", most_gradient_steps=12)
-        if metropolis.is_safe and target.is_exact:
-            yield metropolis
-        elif metropolis.is_safe and (gibbs := Gibbs(metropolis)).is_safe:
-            yield gibbs
-        few = density.size <= MOST_PARAMETERS
-        if few and target.is_exact and density.traits.nonsmooth:
-            yield Walk(metropolis)
-            return
+        break_even = _BREAK_EVEN * target.cost / (_CALL_COST + 2 * target.cost)
+        is_wide = has_no_funnel and target.is_exact and density.size > MOST_PARAMETERS
+        if gradients_first := is_wide and trial.efficiency < break_even:
+            slow = f"an efficiency of {trial.efficiency:.0%}, and gradients pay under"
+            yield from hamiltonian("integrated", f"proposals have {slow} {break_even:.0%}")
+        if not metropolis.is_safe:
+            skip(Metropolis.name if target.is_exact else Gibbs.name, trial.verdict)
+        elif target.is_exact:
+            yield metropolis, trial.verdict
+        else:
+            skip(Metropolis.name, "the effects cannot be integrated out exactly")
+            gibbs = Gibbs(metropolis)
+            rates = (gibbs.moved[name].mean() for name in ("accepted", "acceptance_rate"))
+            moves = "it accepts {:.0%} of the parameters' moves, {:.0%} of the effects'"
+            if gibbs.is_safe:
+                yield gibbs, moves.format(*rates)
+            else:
+                skip(Gibbs.name, moves.format(*rates))
         is_quick = density.size <= _WALKED and target.cost < _CHEAP_TO_WALK
-        if few and target.is_exact and (is_quick or len(modes) > 1):
-            yield Walk(metropolis)
-        if is_wide and not rotates_first:
-            yield from rotation("integrated", most_gradient_steps=12)
-    yield Nuts(target, modes or [target.mode], witnesses, generator, progress)
+        if not target.is_exact:
+            skip(Walk.name, "the effects cannot be integrated out exactly")
+        elif density.size > MOST_PARAMETERS:
+            skip(Walk.name, f"the model has {size}, over {MOST_PARAMETERS}")
+        elif density.traits.nonsmooth:
+            yield Walk(metropolis), "gradients mislead at the likelihood's kinks, steps or walls"
+            return
+        elif is_quick or len(modes) > 1:
+            yield Walk(metropolis), f"the model has {size} and {counted(len(modes), 'peak')}"
+        else:
+            skip(Walk.name, f"gradients are quicker for one smooth peak in {size}")
+        if is_wide and not gradients_first:
+            yield from hamiltonian("integrated", f"a regression has {size} with fixed priors")
+        elif not (is_wide or with_effects):
+            needs = f"a regression of over {MOST_PARAMETERS} parameters, with fixed priors"
+            skip(Hamiltonian.name, f"it needs {needs}, one smooth peak and no effects left to draw")
+    yield Nuts(target, modes or [target.mode], particles, generator, progress), why
 
 
-def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
+def _has_no_funnel(target: MarginalPosterior, modes: list[Mode]) -> bool:
     """A regression with fixed priors has no funnel, which only NUTS would notice."""
     density = target.density
     return (
@@ -172,52 +238,52 @@ def _is_tame(target: MarginalPosterior, modes: list[Mode]) -> bool:
 def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
     """Whether factoring them costs many gradients, and their scales are too sure for a funnel."""
     density = target.density
-    if not density.effects or density.latent.cost < 8 * (density.cost + 80):
+    if not density.effects or density.latent.cost < _FACTORING * (density.cost + _CALL_COST):
         return False
     scales = density.prior.mask(density.effect_scales)
     spreads = np.linalg.norm(full_basis(mode), axis=1)[scales]
     return bool(density.prior.bounded[scales].all() and (spreads < _SURE_LOG_SCALE).all())
 
 
-def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Judged:
+def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Diagnostics:
     draws, thinning = sampler.draws_needed(settings.ess)
-    result = Judged(rows, sampler.run(max(settings.draws or draws, 20), thinning), settings.ess)
+    result = Diagnostics(
+        rows, sampler.run(max(settings.draws or draws, _FEWEST_DRAWS), thinning), settings.ess
+    )
     for _ in range(_ROUNDS):
         length = result.chains.length
         more = min(
             int(length * (result.growth - 1)) if result.failing.any() else 0,
             _MOST_STORED * settings.ess - length,
         )
-        # Far too slow to reach the bar within the budget, which is better spent on the next one.
-        if more <= 0 or 3 * _MOST_STORED * np.nanmin(result.ess) < length:
+        if more <= 0 or _TOO_SLOW * np.nanmin(result.ess) < length:
             break
-        result = Judged(rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess)
+        result = Diagnostics(
+            rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess
+        )
     return result
 
 
-def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Judged:
-    draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, 50)
-    result = Judged(rows, nuts.run(draws), settings.ess)
+def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Diagnostics:
+    draws = max(nuts.draws_needed(settings.ess)[0], settings.draws or 0, _FEWEST_NUTS_DRAWS)
+    result = Diagnostics(rows, nuts.run(draws), settings.ess)
     for _ in range(_NUTS_ROUNDS - 1):
-        # Chains this far apart are in different places, and more of the same would not join them.
-        if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > 1.5:
+        if not (result.failing.any() or result.divergences) or np.nanmax(result.r_hat) > _FAR_APART:
             break
         if result.chains.stats["n_steps"].sum() > _MOST_GRADIENTS:
             break
-        if not result.divergences and np.nanmin(result.ess) > settings.ess / 4:
-            # The tuning is sound, and the chains are only short.
+        if not result.divergences and np.nanmin(result.ess) > _SOUND * settings.ess:
             length = result.chains.length
-            more = nuts.run(max(int(length * max(result.growth - 1, 0.6)), _SHORTEST - length))
-            result = Judged(rows, result.chains.followed_by(more), settings.ess)
+            added = int(length * max(result.growth - 1, _LEAST_ADDED))
+            more = nuts.run(max(added, _SHORTEST - length))
+            result = Diagnostics(rows, result.chains.followed_by(more), settings.ess)
             draws = result.chains.length
             continue
-        if result.divergences:
-            nuts.be_more_careful()
+        nuts.be_more_careful(diverged=result.divergences > 0)
         if result.failing.any():
-            nuts.tune = max(nuts.tune, 500)
-            longer = max(int(draws * max(result.growth, 1.5)), _SHORTEST)
+            longer = max(int(draws * max(result.growth, _LEAST_GROWTH)), _SHORTEST)
             draws = min(longer, _MOST_STORED * settings.ess)
-        result = Judged(rows, nuts.run(draws), settings.ess)
+        result = Diagnostics(rows, nuts.run(draws), settings.ess)
     return result
 
 
@@ -242,10 +308,10 @@ def _improper(rows: Estimands, parameters: list[str]) -> Finding:
     )
 
 
-def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Finding]:
+def _doubts(rows: Estimands, result: Diagnostics, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
-        apart = np.nanmax(result.r_hat) > 1.2
+        apart = np.nanmax(result.r_hat) > _APART
         yield Finding(
             "not_converged",
             "posterior",
@@ -259,7 +325,7 @@ def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Fin
                 else "Tighten the priors, or simplify the model."
             ),
         )
-    elif result.divergences > result.chains.choice.size / 500:
+    elif result.divergences > result.chains.choice.size / _DRAWS_FOR_A_DIVERGENCE:
         yield Finding(
             "not_converged",
             "posterior",
@@ -269,11 +335,11 @@ def _doubts(rows: Estimands, result: Judged, settings: Settings) -> Iterator[Fin
         )
 
 
-def _unvisited(rows: Estimands, chains: Chains, witnesses: Witnesses | None) -> Iterator[Finding]:
-    if witnesses is None or not witnesses.is_whole:
+def _unvisited(rows: Estimands, chains: Chains, particles: Particles | None) -> Iterator[Finding]:
+    if particles is None or not particles.is_whole:
         return
     prior = rows.density.prior
-    far = witnesses.beyond(chains.flat()[0]) > _MOST_UNVISITED
+    far = particles.beyond(chains.flat()[0]) > _MOST_UNVISITED
     if names := _rows_of(rows, [name for name, place in prior.slices.items() if far[place].any()]):
         yield Finding(
             "not_converged",
@@ -285,7 +351,7 @@ def _unvisited(rows: Estimands, chains: Chains, witnesses: Witnesses | None) -> 
         )
 
 
-def _heavy_tails(rows: Estimands, result: Judged) -> Iterator[Finding]:
+def _heavy_tails(rows: Estimands, result: Diagnostics) -> Iterator[Finding]:
     if not rows.density.size or not rows.names:
         return
     ordered = np.sort(result.draws.reshape(len(rows.names), -1))
@@ -301,14 +367,14 @@ def _heavy_tails(rows: Estimands, result: Judged) -> Iterator[Finding]:
 
 
 def _several_modes(
-    rows: Estimands, modes: list[Mode], result: Judged, is_weighed: bool
+    rows: Estimands, modes: list[Mode], result: Diagnostics, is_weighed: bool
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
     shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []
     peaks = [
         m
         for m, share in zip(modes, shares, strict=True)
-        if share > 0.02 * shares[0] and m.choice == modes[0].choice
+        if share > _REAL_SHARE * shares[0] and m.choice == modes[0].choice
     ]
     if len(peaks) < 2:
         return
@@ -316,7 +382,7 @@ def _several_modes(
     errors = np.array(
         [np.linalg.norm(rows.slopes(m.inside, full_basis(m), m.choice), axis=1) for m in peaks]
     )
-    apart = (np.abs(values[1:] - values[0]) > 1.5 * (errors[1:] + errors[0])).any(axis=0)
+    apart = (np.abs(values[1:] - values[0]) > _SEPARATE * (errors[1:] + errors[0])).any(axis=0)
     if not (names := rows.named(apart & (rows.kinds == "parameter"))):
         return
     remedy = (

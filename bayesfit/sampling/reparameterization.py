@@ -8,13 +8,16 @@ from bayesfit.density.objective import Objective
 from bayesfit.optimize.mode import Mode
 from bayesfit.sampling.target import MarginalPosterior
 
+# Grids for sigma's mean and sd, each in the last one's sds: wide to find the mass, then to measure.
+_HALF_WIDTHS, _INTERVALS = (12.0, 6.0, 6.0), 160
+
 
 def full_basis(mode: Mode) -> np.ndarray:
     assert mode.basis is not None
     return np.hstack([part for part in (mode.basis, mode.rough, mode.flat) if part is not None])
 
 
-class Chart:
+class Reparameterization:
     """The mode's own whitening."""
 
     def __init__(self, mode: Mode) -> None:
@@ -32,7 +35,7 @@ class Chart:
         return np.zeros(u.shape[:-1])
 
 
-class NoiseChart(Chart):
+class SigmaScaled(Reparameterization):
     """For a Normal linear model, whose coefficients spread and shift with sigma.
 
     The likelihood's curvature and slope in the coefficients scale as 1 / sigma². In axes that
@@ -53,12 +56,12 @@ class NoiseChart(Chart):
         self.shares, self.basis = np.clip(shares, 0, 1), axes @ turn
         self.slope = likelihood.gradient(mode.x)[1] @ self.basis
         self.shift, self.spread = 0.0, 1.0
-        for reach in (12.0, 6.0, 6.0):
-            u = np.zeros((161, len(mode.x)))
+        for reach in _HALF_WIDTHS:
+            u = np.zeros((_INTERVALS + 1, len(mode.x)))
             u[:, -1] = np.linspace(-reach, reach, len(u))
             masses = special.softmax(target.values(self.points(u)) + self.log_jacobian(u))
             mean = masses @ u[:, -1]
-            sd = max(np.sqrt(masses @ (u[:, -1] - mean) ** 2), reach / 160)
+            sd = max(np.sqrt(masses @ (u[:, -1] - mean) ** 2), reach / _INTERVALS)
             self.shift, self.spread = self.shift + self.spread * mean, self.spread * sd
 
     def _given_noise(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -88,12 +91,12 @@ class NoiseChart(Chart):
         return -np.log1p((self._given_noise(u)[1] - 1) * self.shares).sum(axis=-1) / 2
 
 
-def choose_chart(target: MarginalPosterior, modes: list[Mode]) -> Chart:
+def choose_reparameterization(target: MarginalPosterior, modes: list[Mode]) -> Reparameterization:
     density, mode = target.density, modes[0]
     in_mean, bounded = density.traits.normal_mean, density.prior.bounded
     one_sigma = in_mean is not None and bounded.sum() == 1 < density.size
     if one_sigma and len(modes) == 1 and mode.is_regular:
         assert in_mean is not None
         if (density.prior.mask(in_mean) == ~bounded).all():
-            return NoiseChart(target, mode)
-    return Chart(mode)
+            return SigmaScaled(target, mode)
+    return Reparameterization(mode)
