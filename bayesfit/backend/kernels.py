@@ -12,6 +12,7 @@ from pytensor.tensor.subtensor import unflatten_index_variables
 from bayesfit.backend.building import building
 from bayesfit.backend.elementwise import Kernel, array_form, reduction
 
+_LONG_ENOUGH = 1_000  # numbers, beside which the overhead of a call for each point is nothing
 Examples = Sequence[Any]
 _BUILDERS: dict[str, Callable[[Any, Examples], Kernel | None]] = {}
 
@@ -27,7 +28,7 @@ def has_varying_shape(node: Any, is_known: Sequence[bool]) -> bool:
     if "Subtensor" not in name or not any(free[first:]):
         return False
     indices = [x if varies else None for x, varies in zip(node.inputs, free, strict=True)][first:]
-    return first == 2 or any(
+    return any(
         any(end is not None for end in (part.start, part.stop, part.step))
         if isinstance(part, slice)
         else part is not None and part.dtype == "bool"
@@ -52,10 +53,8 @@ def _builds(*names: str) -> Callable[[Any], Any]:
 
 
 def _batch(arrays: Sequence[Any], examples: Examples) -> tuple[int, ...]:
-    for array, example in zip(arrays, examples, strict=True):
-        if np.ndim(array) > np.ndim(example):
-            return array.shape[:1]
-    return ()
+    pairs = zip(arrays, examples, strict=True)
+    return max((x.shape[:1] for x, like in pairs if np.ndim(x) > np.ndim(like)), default=())
 
 
 def one_point_at_a_time(node: Any, examples: Examples) -> Kernel:
@@ -186,8 +185,11 @@ def _split(op: Any, examples: Examples) -> Kernel:
 @_builds("Subtensor", "AdvancedSubtensor")
 def _subtensor(op: Any, examples: Examples) -> Kernel:
     ndim = examples[0].ndim
+    is_gather = _is_by_positions(op, examples[1:])
 
     def take(x: Any, *parts: Any) -> Any:
+        if is_gather and parts[0].ndim == 1:
+            return x.take(parts[0], -ndim)
         index = unflatten_index_variables(parts, op.idx_list)
         if batch := _batch(parts, examples[1:]):
             return np.stack(
@@ -201,6 +203,12 @@ def _subtensor(op: Any, examples: Examples) -> Kernel:
         return x[(slice(None), *index)] if _in_place(index) else _via_last_axis(x, index)
 
     return take
+
+
+def _is_by_positions(op: Any, indices: Examples) -> bool:
+    """Whether the index is one vector of positions along the first axis, as in `a[group]`."""
+    index = unflatten_index_variables(indices, op.idx_list)
+    return len(index) == 1 and np.ndim(index[0]) == 1 and index[0].dtype.kind == "i"
 
 
 def _pick(parts: Sequence[Any], examples: Examples, i: int) -> list[Any]:
@@ -217,12 +225,29 @@ def _via_last_axis(x: Any, index: Sequence[Any]) -> Any:
     return np.moveaxis(np.moveaxis(x, 0, -1)[tuple(index)], -1, 0)
 
 
+def scatter(index: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
+    """Sums `amounts`, or each of a batch of them, into `count` bins."""
+    if amounts.ndim == 1:
+        return np.bincount(index, amounts, count)
+    if amounts.shape[1] >= _LONG_ENOUGH:
+        return np.array([np.bincount(index, each, count) for each in amounts])
+    bins = (np.arange(len(amounts))[:, None] * count + index).ravel()
+    return np.bincount(bins, amounts.ravel(), count * len(amounts)).reshape(len(amounts), count)
+
+
 @_builds("IncSubtensor", "AdvancedIncSubtensor")
 def _inc_subtensor(op: Any, examples: Examples) -> Kernel:
     shape, y_ndim = examples[0].shape, examples[1].ndim
     repeats = type(op).__name__.startswith("Advanced") and not op.ignore_duplicates
 
+    is_sum = repeats and not op.set_instead_of_inc and len(shape) == y_ndim == 1
+    is_sum = is_sum and _is_by_positions(op, examples[2:]) and len(examples[1]) == len(examples[2])
+
     def put(x: Any, y: Any, *parts: Any) -> Any:
+        if batch := _batch(parts, examples[2:]):
+            return np.stack([put(*_pick((x, y, *parts), examples, i)) for i in range(batch[0])])
+        if is_sum and parts[0].min(initial=0) >= 0:
+            return x + scatter(parts[0], y, shape[0])
         index = unflatten_index_variables(parts, op.idx_list)
         batch = _batch((x, y), examples[:2])
         out = np.empty(batch + shape, np.result_type(x, y))

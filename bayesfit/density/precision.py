@@ -14,6 +14,7 @@ from scipy import sparse
 from scipy.sparse.csgraph import connected_components
 
 from bayesfit import limits
+from bayesfit.backend.kernels import scatter
 from bayesfit.density.cholesky import Cholesky, inverse_cholesky
 from bayesfit.density.crossing import Crossing
 from bayesfit.errors import SpecError
@@ -23,14 +24,6 @@ _WIDEST_BAND = 8  # so that cutting a chain leaves three quarters of it in block
 _PADDING = 5  # how many times the effects' number the blocks may take, once all are one size
 _DENSE_CELLS = 300_000
 _CELLS_AT_A_TIME = 2_000_000
-
-
-def scatter(index: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
-    """Sums `amounts`, or each of a batch of them, into `count` bins."""
-    if amounts.ndim == 1:
-        return np.bincount(index, amounts, count)
-    bins = (np.arange(len(amounts))[:, None] * count + index).ravel()
-    return np.bincount(bins, amounts.ravel(), count * len(amounts)).reshape(len(amounts), count)
 
 
 def _is_chain(rows: np.ndarray, columns: np.ndarray) -> bool:

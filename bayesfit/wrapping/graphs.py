@@ -3,7 +3,6 @@
 import inspect
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from copy import deepcopy
-from functools import cache
 from typing import Any
 
 import numpy as np
@@ -79,19 +78,16 @@ def data_arrays(tensors: Iterable[Any]) -> list[np.ndarray]:
     ]
 
 
-@cache
-def _record(kind: Any) -> Distribution | None:
-    for name, record in DISTRIBUTIONS.items():
-        own = getattr(pm, name, None)
-        if isinstance(rv_type := getattr(own, "rv_type", None), type) and issubclass(kind, rv_type):
-            return record
-    return None
+_RECORDS = {
+    kind: record
+    for name, record in reversed(DISTRIBUTIONS.items())
+    if (kind := getattr(getattr(pm, name, None), "rv_type", None))
+}
 
 
 def record_of(variable: Any) -> Distribution | None:
     """The row of our table for a random variable's distribution, if it has one."""
-    kind: Any = type(variable.owner.op)
-    return _record(kind)
+    return next((_RECORDS[k] for k in type(variable.owner.op).__mro__ if k in _RECORDS), None)
 
 
 def distribution_name(variable: Any) -> str:

@@ -33,10 +33,11 @@ def _is_scale(tensor: Any, model: Declared, constrained: Collection[str]) -> boo
     """Whether this is an unknown that cannot be negative, or a factor of a covariance."""
     tensor = plain(tensor)
     kind = kind_of(tensor)
-    if not kind:
-        return model.names.get(tensor) in constrained
-    if kind in _ROOTS or (kind in ("Exp", "Softplus") and not data_arrays([tensor])):
-        return bool(model.unknowns([tensor]))
+    has_data, unknowns = data_arrays([tensor]), model.unknowns([tensor])
+    if not (has_data or unknowns.isdisjoint(constrained)):
+        return True
+    if kind in _ROOTS or (kind in ("Exp", "Softplus") and not has_data):
+        return bool(unknowns)
     is_carried = kind in (*_PRODUCTS, *_REARRANGING, "Pow", "Sqr", "Reciprocal")
     return is_carried and any(_is_scale(part, model, constrained) for part in operands(tensor))
 

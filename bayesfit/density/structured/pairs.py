@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesfit.density.precision import scatter
+from bayesfit.backend.kernels import scatter
 from bayesfit.density.structured.predictor import EffectColumns
 
 

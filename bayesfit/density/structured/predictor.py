@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-from bayesfit.density.precision import scatter
+from bayesfit.backend.kernels import scatter
 from bayesfit.density.structured.split import LinearForm
 from bayesfit.model.values import Shape, Value
 
