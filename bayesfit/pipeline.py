@@ -162,7 +162,6 @@ def _about_the_data(problem: Problem) -> Iterator[Finding]:
     for doubt in rows.source.doubts(chain(labels, rows.untyped)):
         yield Finding("encoding", None, (), f"{doubt}.")
     for line in problem.bound.observed:
-        assert line.value is not None
         for name in line.value.columns if line.labels else ():
             declared = rows.listed_classes or rows.tables[name].factor(name).declared
             if empty := [label for label in declared if label not in line.labels]:

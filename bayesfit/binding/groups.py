@@ -5,7 +5,6 @@ from dataclasses import dataclass, field, replace
 from itertools import combinations
 
 import numpy as np
-from scipy import sparse
 
 from bayesfit.binding.correlations import Correlations, lkj, standard_deviations
 from bayesfit.binding.default_priors import group_priors, marked_columns, orthogonalizer, unmarked
@@ -78,14 +77,6 @@ class GroupEffects(Term[GroupDesign]):
             else apply("*", columns.dense_column(j), effect)
             for j, effect in enumerate(scope.effects_by_row(self.effects, self.axis, own, codes))
         ]
-
-    def block_design(self, scope: Scope, length: int) -> sparse.csr_array:
-        """The matrix Z that multiplies `effects`, put end to end. A new group's rows are zero."""
-        columns, own, codes = self.design(scope, length)
-        places = self.axis.positions(own.labels)[codes.array.astype(int)]
-        entries = (1.0 * (places >= 0), (np.arange(length), np.maximum(places, 0)))
-        indicators = sparse.csr_array(entries, shape=(length, len(self.axis.labels)))
-        return sparse.hstack([indicators * x[:, None] for x in columns.dense.T], format="csr")
 
     def equations(self, declared: Declared) -> Equations:
         size, arrays = len(self.effects), [declared[name] for name in self.reported]

@@ -160,6 +160,12 @@ class Parameters:
         first = axes[0] if axes else None
         if "cov" in distribution.arguments and len(shape) <= 2:
             mean = arguments.get("mu", known(0.0))
+            if len(shape) == 1 and (split := _fixed_precision(arguments.get("tau"))):
+                fixed = replace(law, arguments={"mu": known(np.zeros(shape)), "tau": split[0]})
+                draw = self.add(self.fresh(f"{name}_z"), shape, fixed, role="effect")
+                return with_axes(
+                    apply("+", mean, apply("*", apply("**", split[1], -0.5), draw)), axes
+                )
             factor = self._factor(law)
             if factor.ndim == 2 and len(shape) == 1:
                 draw = self.standard_normal(f"{name}_z", shape[0], None, law.span)
@@ -241,6 +247,19 @@ class Parameters:
         if isinstance(matrix, Apply) and is_operation(matrix.operands[-1], "transpose"):
             return matrix.operands[0]  # a Covariance, which is built from its factor
         return apply("cholesky", matrix)
+
+
+def _fixed_precision(matrix: Value | None) -> tuple[Known, Value] | None:
+    """A known matrix and the number that multiplies it. Kept as it is, it stays sparse."""
+    if isinstance(matrix, Known):
+        return (replace(matrix, rows=False), known(1.0)) if matrix.ndim == 2 else None
+    if not (isinstance(matrix, Apply) and matrix.operation in ("*", "/")):
+        return None
+    inner, *numbers = sorted(matrix.operands, key=lambda operand: -operand.ndim)
+    is_divisor = matrix.operation == "/" and inner is not matrix.operands[0]
+    if is_divisor or any(n.ndim for n in numbers) or not (found := _fixed_precision(inner)):
+        return None
+    return found[0], apply(matrix.operation, found[1], *numbers)
 
 
 def _cells(axes: Axes, shape: Shape) -> Axis:

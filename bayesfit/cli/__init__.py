@@ -69,6 +69,11 @@ def _json_option(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--json", action="store_true", help="print JSON, and nothing else")
 
 
+def _print_options(parser: argparse.ArgumentParser) -> None:
+    _json_option(parser)
+    parser.add_argument("--history", action="store_true", help="say which methods were tried")
+
+
 def _csv_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("-o", "--output", metavar="FILE", help="write to a file, not the terminal")
     _json_option(parser)
@@ -89,7 +94,7 @@ def _fit_options(parser: argparse.ArgumentParser) -> None:
     parser.add_argument("--level", type=float, help="the intervals' level (default: 0.95)")
     parser.add_argument("--sampler", help="auto (the default) or nuts")
     parser.add_argument("--ess", type=int, help="the bulk ESS to reach (default: 1000)")
-    _json_option(parser)
+    _print_options(parser)
     parser.add_argument("--plot", metavar="FILE", help="draw the comparison: .png, .svg or .pdf")
     parser.add_argument("--report", metavar="FILE", help="write one self-contained HTML page")
     parser.add_argument("--save", metavar="FILE", help="keep the fit, and its data, as netCDF")
@@ -120,7 +125,7 @@ def _parsers() -> tuple[argparse.ArgumentParser, Mapping[str, argparse.ArgumentP
     examples.add_argument("folder", metavar="FOLDER", nargs="?", default=".")
 
     _model_options(command("explain", "state the MLE's loss and the MAP's penalties"))
-    _json_option(command("show", "print a saved fit", of_fit=True))
+    _print_options(command("show", "print a saved fit", of_fit=True))
 
     plot = command("plot", "draw one of a fit's plots", of_fit=True)
     plot.add_argument("kind", metavar="KIND", nargs="?", default="compare", help="such as trace")

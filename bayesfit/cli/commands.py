@@ -100,13 +100,13 @@ def _numbers(flag: str, assignments: list[tuple[str, str]]) -> dict[str, Any]:
     return values
 
 
-def _print_fit(result: "Fit", as_json: bool) -> None:
-    if as_json:
+def _print_fit(result: "Fit", options: Namespace) -> None:
+    if options.json:
         from bayesfit.views.export import fit_record, to_json
 
         print(to_json(fit_record(result)))
     else:
-        print(result)
+        print(result, *[result.history] * options.history, sep="\n\n")
 
 
 def _write_frame(frame: "pd.DataFrame", as_json: bool, output: str | None = None) -> None:
@@ -135,7 +135,7 @@ def fit(options: Namespace) -> None:
         return
     result = model.fit(options.data, **settings)
     try:
-        _print_fit(result, options.json)
+        _print_fit(result, options)
     finally:  # a closed pipe must not cost the files
         if options.save is not None:
             result.save(options.save)
@@ -158,7 +158,7 @@ def explain(options: Namespace) -> None:
 
 
 def show(options: Namespace) -> None:
-    _print_fit(_open(options.fit), options.json)
+    _print_fit(_open(options.fit), options)
 
 
 def plot(options: Namespace) -> None:

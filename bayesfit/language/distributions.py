@@ -293,7 +293,7 @@ _ROWS = (
 )
 DISTRIBUTIONS = {row.name: row for row in _ROWS}
 NESTING_ARGUMENTS = ("dist", "comp_dists", "sd")
-DECLARATIONS = tuple(row.name for row in _ROWS if row.declaration)
+
 
 _USE_COVARIANCE = "declare the matrix with Covariance(sd=..., eta=...)"
 _USE_LAGS = "write the lagged values as columns, and regress on them"

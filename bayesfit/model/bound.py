@@ -82,11 +82,19 @@ class Parameter:
 @dataclass(frozen=True, eq=False)
 class LatentBlock:
     """A parameter that is Normal, with mean zero and a sparse `precision` over its flattened
-    elements, and can therefore be integrated out.
+    elements, and can therefore be integrated out. Its design is that of the terms that use it.
     """
 
     name: str
     precision: sparse.csr_array = field(repr=False)
+
+    @classmethod
+    def of(cls, parameter: Parameter) -> "LatentBlock":
+        """Group effects are held standardized, so theirs is the identity."""
+        given = parameter.law.arguments.get("tau")
+        if isinstance(given, Known) and given.ndim == 2:
+            return cls(parameter.name, sparse.csr_array(given.array))
+        return cls(parameter.name, sparse.eye_array(parameter.size, format="csr"))
 
     @property
     def size(self) -> int:
@@ -227,9 +235,7 @@ class Bound:
 
     @property
     def latent_blocks(self) -> tuple[LatentBlock, ...]:
-        """Normal group effects are held standardized, so each one's precision is the identity."""
-        effects = self.with_role("effect")
-        return tuple(LatentBlock(p.name, sparse.eye_array(p.size, format="csr")) for p in effects)
+        return tuple(map(LatentBlock.of, self.with_role("effect")))
 
     def with_role(self, *roles: str) -> list[Parameter]:
         return [parameter for parameter in self.parameters if parameter.role in roles]

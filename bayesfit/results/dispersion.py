@@ -63,7 +63,6 @@ def _of_a_line(line: Observed, parameters: Values) -> _Counts:
     if "logit_p" in values:
         values["p"] = apply("invlogit", values.pop("logit_p"))
     arrays = (array[0] for array in Evaluator(list(values.values()))(parameters, 1))
-    assert line.value is not None
     arguments = dict(zip(values, arrays, strict=True))
     return _Counts(
         line.law.distribution, line.value.columns, line.data, line.repeats, arguments, share

@@ -44,7 +44,6 @@ class Outline:
 
 def _response(bound: Bound, line: Observed) -> str:
     """`log(y)`, or the column of labels, in place of the name that a formula made up for it."""
-    assert line.value is not None
     if line.labels and len(line.value.columns) == 1:
         return line.value.columns[0]
     definition = bound.spec.declarations.get(line.name)

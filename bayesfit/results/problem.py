@@ -27,6 +27,7 @@ class Absent:
     outline: Outline
     remedy: str
     record: dict[str, Any]
+    title: str | None = None
 
 
 @dataclass(frozen=True, eq=False)

@@ -12,7 +12,7 @@ from bayesfit.errors import NotComputedError, SpecError
 from bayesfit.findings import METHOD_NAMES, Finding
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
-from bayesfit.results.problem import Problem
+from bayesfit.results.problem import Absent, Problem
 
 _POINT_COLUMNS = {"estimate": "", "se": "_se", "lower": "_lower", "upper": "_upper"}
 _POSTERIOR_COLUMNS = ("mean", "sd", "lower", "upper", "median")
@@ -42,7 +42,8 @@ class Result:
 
     @property
     def title(self) -> str | None:
-        return self.model.title if isinstance(self.model, Declaration) else None
+        owner = self.problem.source if self.model is None else self.model
+        return owner.title if isinstance(owner, Declaration | Absent) else None
 
     @property
     def attempts(self) -> dict[str, tuple[Attempt, ...]]:

@@ -45,6 +45,7 @@ _USUAL_PROPOSALS = 4000  # for a warning of how long a run will take
 _CALL_COST = 80  # microseconds that a single gradient takes beyond its arithmetic
 _BREAK_EVEN = 0.7  # proposals' efficiency at which a gradient of the same cost would do as well
 _FACTORING = 8  # gradients, about a Hamiltonian draw's cost, past which effects are not integrated
+_LEAST_FOR_R_HAT = 300  # a lower ESS seldom brings R-hat under its bar, whatever was asked for
 _TOO_SLOW = 3 * _MOST_STORED  # draws for an effective one; the budget is better spent on the next
 _APART, _FAR_APART = 1.2, 1.5  # R-hats of chains in different places, which no more draws will join
 # With this share of the wanted ESS, NUTS's tuning is sound. A run has a warm-up to repay, so its
@@ -62,6 +63,10 @@ class Settings:
     draws: int | None = None
     seed: int = 0
     progress: bool | None = None
+
+    @property
+    def most_draws(self) -> int:
+        return _MOST_STORED * max(self.ess, _LEAST_FOR_R_HAT)
 
 
 @dataclass(frozen=True, eq=False)
@@ -254,7 +259,7 @@ def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Diagnostic
         length = result.chains.length
         more = min(
             int(length * (result.growth - 1)) if result.failing.any() else 0,
-            _MOST_STORED * settings.ess - length,
+            settings.most_draws - length,
         )
         if more <= 0 or _TOO_SLOW * np.nanmin(result.ess) < length:
             break
@@ -282,7 +287,7 @@ def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Diagnostics:
         nuts.be_more_careful(diverged=result.divergences > 0)
         if result.failing.any():
             longer = max(int(draws * max(result.growth, _LEAST_GROWTH)), _SHORTEST)
-            draws = min(longer, _MOST_STORED * settings.ess)
+            draws = min(longer, settings.most_draws)
         result = Diagnostics(rows, nuts.run(draws), settings.ess)
     return result
 

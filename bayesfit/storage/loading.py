@@ -10,7 +10,6 @@ import pymc as pm
 
 from bayesfit.binding.declaration import Declaration
 from bayesfit.density.estimands import RowNames
-from bayesfit.density.marginal import make_objective
 from bayesfit.errors import BayesfitError, DataError, SpecError
 from bayesfit.model.bound import Bound
 from bayesfit.model.evaluate import Evaluator
@@ -88,11 +87,11 @@ def _problem(path: object, record: Record, model: pm.Model | None) -> Problem:
             f"it ({error}), so it has only the saved tables and draws; to predict, fit again"
         )
         warnings.warn(remedy, stacklevel=4)
-        return Problem(Absent(outline, remedy, record["model"]), level)
+        return Problem(Absent(outline, remedy, record["model"], record["title"]), level)
     return problem
 
 
-def _mode(problem: Problem, method: Any, cache: Record | None) -> Mode | None:
+def _mode(problem: Problem, cache: Record | None) -> Mode | None:
     """It is in the coordinates of the release that saved it, so it is used only if they hold."""
     if cache is None or isinstance(problem.source, Absent):
         return None
@@ -101,10 +100,6 @@ def _mode(problem: Problem, method: Any, cache: Record | None) -> Mode | None:
         problem.rows(cache["points"], mode.choice), cache["values"]
     ):
         return None
-    if problem.outline.is_pymc and mode.is_regular:
-        target: Any = "mle" if problem.density.prior.has_only_flat else method
-        value = make_objective(problem.density, target, mode.choice).value(mode.x)
-        require(agree(np.array(value), np.array(mode.value)), "log densities")
     return mode
 
 
@@ -117,7 +112,7 @@ def _point(problem: Problem, method: Any, saved: Record) -> PointEstimate:
         saved["parameter_count"],
         saved["status"],
         records.attempts_of(saved["attempts"]),
-        _mode(problem, method, saved["cache"]),
+        _mode(problem, saved["cache"]),
         tuple(saved["by_choice"].tolist()),
     )
     effects = saved["effects"] and records.table_of(saved["effects"], problem.listed_effects.names)

@@ -13,6 +13,7 @@ from bayesfit.language.spec import parse
 from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
 from bayesfit.storage.records import Record, agree
+from bayesfit.wrapping.forward import at_draws
 from bayesfit.wrapping.wrapped import Wrapped, wrap
 
 
@@ -51,4 +52,17 @@ def wrapped_again(record: Record, model: Any) -> Wrapped:
     now, saved = {t.name: t.example for t in wrapped.declared.observed}, dict(record["observed"])
     require(now.keys() == saved.keys(), "observed variables")
     require(all(np.array_equal(now[name], saved[name]) for name in now), "observed values")
+    point, shapes = (
+        dict(record["point"]),
+        {e.term.name: e.term.example.shape for e in wrapped.variables},
+    )
+    require(shapes == {name: np.shape(value) for name, value in point.items()}, "variables")
+    require(agree(log_densities_at(wrapped, point), record["log_densities"]), "log densities")
     return wrapped
+
+
+def log_densities_at(model: Wrapped, point: dict[str, np.ndarray]) -> np.ndarray:
+    """Of each variable and `Potential`, which tells one model from another."""
+    terms = [*(each.term for each in model.variables), *model.declared.likelihood]
+    values = {name: np.asarray(value)[None] for name, value in point.items()}
+    return np.hstack(at_draws(model.declared, [term.log_density.sum() for term in terms], values))

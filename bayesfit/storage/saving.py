@@ -16,12 +16,14 @@ from bayesfit.results.posterior import Posterior
 from bayesfit.results.problem import Absent, Problem
 from bayesfit.results.result import Result
 from bayesfit.storage import fit_file
+from bayesfit.storage.models import log_densities_at
 from bayesfit.storage.records import Record, outline_record, table_record
 from bayesfit.version import __version__
 from bayesfit.wrapping.wrapped import Wrapped
 
 _LIBRARIES = ("pymc", "pytensor", "arviz", "numpy", "scipy", "pandas", "formulaic")
 _COLUMN_FIELDS = ("name", "values", "kind", "levels", "ordered", "declared")
+_OFF_CENTRE = 0.1  # in unconstrained coordinates, so near that the data stays possible
 _RECOVERED = 1e-7  # of a variable's standard deviation: an error that no prediction would show
 
 
@@ -49,11 +51,19 @@ def _model(problem: Problem) -> Record:
     if isinstance(source := problem.source, Absent):
         return source.record
     if isinstance(source, Wrapped):
+        density, generator = problem.density, np.random.default_rng(0)
+        # Off the centre, where a coefficient of 0 would hide its predictor.
+        x = density.prior.centre() + _OFF_CENTRE * generator.standard_normal(density.size)
+        point = density.parameters(
+            x, 0, _OFF_CENTRE * generator.standard_normal(density.effect_count)
+        )
         observed = [(term.name, term.example) for term in source.declared.observed]
         return {
             "latent": source.named_latent,
             "turns": list(source.turns.items()),
             "observed": observed,
+            "point": list(point.items()),
+            "log_densities": log_densities_at(source, point),
         }
     return {
         "spec": str(source.spec),

@@ -81,7 +81,7 @@ def data_arrays(tensors: Iterable[Any]) -> list[np.ndarray]:
 _RECORDS = {
     kind: record
     for name, record in reversed(DISTRIBUTIONS.items())
-    if (kind := getattr(getattr(pm, name, None), "rv_type", None))
+    if (kind := getattr(getattr(pm.distributions, name, None), "rv_type", None))
 }
 
 

@@ -193,3 +193,13 @@ def test_the_quick_commands_import_nothing_heavy(argument):
     done = subprocess.run(command, capture_output=True, text=True, check=True)
     assert "bayesfit" in done.stdout
     assert "numpy" not in done.stderr
+
+
+def test_the_history_is_printed_on_request_and_is_saved(tmp_path, capsys):
+    spec, saved = str(MODELS / "height.toml"), str(tmp_path / "fit.nc")
+    assert main(["fit", spec, "--seed", "1", "--history", "--save", saved]) == 0
+    printed = capsys.readouterr().out
+    assert "pm.find_MAP" in printed
+    assert "not used  exact" in printed
+    assert main(["show", saved, "--history"]) == 0
+    assert capsys.readouterr().out == printed

@@ -79,6 +79,7 @@ _SPECS = [
     "p[2] ~ Choice({0.7: 0.5, 0.2: 0.3, 0.4: 0.2})\nhit ~ Bernoulli(p[0] * p[1])",
     "n ~ DiscreteUniform(2, 5)\nk ~ Poisson(n)",
     "c[2] ~ Ordered(Normal(0, 2))\np[2] ~ Dirichlet([2, 2])\ny ~ NormalMixture(p, c, 1)",
+    _PRIORS + "a[2] ~ MvNormal(m, tau=[[2, -1], [-1, 3]] / tau**2)\nk ~ Poisson(exp(a[hit]))",
     "centre ~ VonMises(0, 1)\nangle ~ VonMises(centre, 2)",
 ]
 MODELS = [

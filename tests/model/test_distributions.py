@@ -9,7 +9,7 @@ from scipy import optimize, stats
 import bayesfit as bf
 from bayesfit.backend import kernels, program
 from bayesfit.density.objective import Objective
-from bayesfit.language.distributions import DECLARATIONS, DISTRIBUTIONS, REFUSED
+from bayesfit.language.distributions import DISTRIBUTIONS, REFUSED
 from bayesfit.results.problem import Problem
 
 # In each call `m` is any number, `s` and `t` are positive, and `p` is a probability.
@@ -106,7 +106,8 @@ def _words(call):
 
 def test_the_calls_cover_the_table():
     covered = {call.partition("(")[0] for call in CALLS} | ONLY_WITH_CHOICES
-    assert covered | {"Flat", "HalfFlat", *DECLARATIONS} == set(DISTRIBUTIONS)
+    declarations = [name for name, row in DISTRIBUTIONS.items() if row.declaration]
+    assert covered | {"Flat", "HalfFlat", *declarations} == set(DISTRIBUTIONS)
 
 
 def test_every_distribution_of_pymc_is_in_the_table_or_refused_by_name():

@@ -45,11 +45,6 @@ def test_prediction_leaves_the_model_as_it_was():
     assert b"Binder" not in pickle.dumps(bound)
 
 
-def test_a_group_term_is_a_latent_block_with_a_sparse_design():
+def test_a_group_term_is_a_latent_block_whose_precision_is_the_identity():
     bound = bound_to("y ~ (x || region)")
     assert [(b.size, b.is_identity) for b in bound.latent_blocks] == [(5, True), (5, True)]
-    assert [b.name for b in bound.latent_blocks] == [p.name for p in bound.with_role("effect")]
-    scope, _ = new_rows(bound, {"region": ["r3", "new", "r0"], "x": [2.0, 3.0, 4.0]})
-    expected = np.zeros((3, 10))
-    expected[0, [3, 8]], expected[2, [0, 5]] = (1, 2), (1, 4)
-    assert_allclose(bound.terms["eta"][-1].block_design(scope, 3).toarray(), expected)

@@ -77,7 +77,7 @@ def test_nuts_chains_that_are_only_short_are_extended(monkeypatch):
     posterior = bf.fit(RATE, COUNTS, seed=1, sampler="nuts", methods="posterior").posterior
     monkeypatch.setattr(sample, "_NUTS_ROUNDS", 1)
     first = bf.fit(RATE, COUNTS, seed=1, sampler="nuts", methods="posterior").posterior
-    assert posterior.chains.length > 400
+    assert posterior.shape[1] > 400
     assert np.array_equal(posterior.draws("rate")[:, :400], first.draws("rate"))
     assert_draws_follow(posterior, "rate", stats.gamma(15, scale=1 / 4))
 

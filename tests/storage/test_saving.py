@@ -1,5 +1,6 @@
 """Saved fits: the same after loading, safe to write, and refused clearly when they are not fits."""
 
+import json
 import shutil
 import subprocess
 import sys
@@ -9,13 +10,13 @@ import arviz as az
 import h5py
 import numpy as np
 import pandas as pd
+import pymc as pm
 import pytest
 from pandas.testing import assert_frame_equal
 from pytest import approx
 
 import bayesfit as bf
-from bayesfit.storage import fit_file
-from bayesfit.storage.migration import migrated
+from bayesfit.model import graph, pymc_model
 
 VERSION_1 = Path(__file__).parents[1] / "fixtures" / "format_1.nc"
 LONG = "아주 긴 이름 " * 30 + "끝"
@@ -73,10 +74,105 @@ def test_arviz_opens_it_and_unused_columns_stay_out(saved):
 
 def test_a_later_change_of_default_priors_does_not_change_a_saved_fit(saved, tmp_path):
     fit, path = saved
-    record, _ = fit_file.read(path)
-    record["written_spec"] = record["written_spec"].replace("Normal(0, 2)", "Normal(0, 7)")
-    fit_file.write(tmp_path / "older.nc", record, None)
-    assert_frame_equal(bf.load(tmp_path / "older.nc").predict(DATA), fit.predict(DATA))
+    shutil.copy(path, older := tmp_path / "older.nc")
+
+    def change(record):
+        model = record["model"]
+        model["written_spec"] = model["written_spec"].replace("Normal(0, 2)", "Normal(0, 7)")
+
+    rewrite(older, change)
+    assert_frame_equal(bf.load(older).predict(DATA), fit.predict(DATA))
+
+
+def rewrite(path, change):
+    with h5py.File(path, "r+") as file:
+        record = json.loads(file["bayesfit/record"][()].tobytes())
+        change(record)
+        del file["bayesfit/record"]
+        file["bayesfit/record"] = np.frombuffer(json.dumps(record).encode(), np.uint8)
+
+
+def test_the_draws_are_held_once(tmp_path):
+    g = np.repeat(np.arange(150), 2)
+    data = {"g": g, "y": _random.normal(size=150)[g] + _random.normal(size=300)}
+    fit = bf.fit("y ~ (1 | g)", data, seed=1)
+    fit.save(path := tmp_path / "fit.nc")
+    assert path.stat().st_size < 1.1 * 8 * fit.posterior.size * len(fit.posterior.table)
+
+
+def test_powers_of_timestamps_keep_their_digits(tmp_path):
+    t = 1.7e9 + np.linspace(0, 3600, 40)
+    data = {"t": t, "y": np.sin((t - t[0]) / 900) + _random.normal(0, 0.1, 40)}
+    fit = bf.fit("y ~ t + I(t**2) + I(t**3)", data, seed=1, ess=100)
+    fit.save(path := tmp_path / "fit.nc")
+    assert_frame_equal(bf.load(path).predict(data, "posterior"), fit.predict(data, "posterior"))
+
+
+NEW = {"x": [1.5, 1.5], "g": ["b", "new"]}
+
+
+@pytest.mark.parametrize("version", [2, 3])
+def test_a_change_of_coordinates_locks_nobody_out(version, tmp_path, monkeypatch):
+    """The means are those that 0.3.0 predicted."""
+    path = VERSION_1.with_name("format_2.nc")
+    expected = {method: bf.load(path).predict(NEW, method) for method in ("mle", "posterior")}
+    assert expected["mle"]["mean"].tolist() == approx([-3.73212933, 1.13666667])
+    assert expected["posterior"]["mean"].tolist() == approx([-3.76841096, 0.89585192])
+    if version == 3:
+        bf.load(path).save(path := tmp_path / "fit.nc")
+
+    class Stretched(pymc_model.Interval):
+        def backward(self, value, *inputs):
+            return super().backward(2 * value, *inputs)
+
+        def forward(self, value, *inputs):
+            return super().forward(value, *inputs) / 2
+
+    monkeypatch.setattr(pymc_model, "Interval", Stretched)
+    monkeypatch.setattr(graph, "_CACHE", {})
+    fit = bf.load(path)
+    assert fit.mle.estimate.mode is None
+    for method, table in expected.items():
+        assert_frame_equal(fit.predict(NEW, method), table, rtol=1e-4)
+
+
+def test_the_results_open_where_the_model_no_longer_binds(saved, tmp_path):
+    fit, path = saved
+    shutil.copy(path, other := tmp_path / "other.nc")
+    rewrite(other, lambda record: record["model"].update(written_spec="y ~ Gone(1)"))
+    with pytest.warns(UserWarning, match="only the saved tables and draws"):
+        loaded = bf.load(other)
+    assert str(loaded) == str(fit)
+    assert_frame_equal(loaded.compare(effects=True), fit.compare(effects=True))
+    with pytest.raises(bf.NotComputedError, match="fit again"):
+        loaded.predict(DATA)
+
+
+def pymc_model_of(scale=1.0, y=(0.3, 1.9, -1.0, 2.5, 0.1, 4.0)):
+    with pm.Model(coords={"site": list("abcdef")}) as model:
+        u = pm.Normal("u", pm.Normal("m", 0, scale), pm.HalfNormal("tau", 2), dims="site")
+        pm.Normal("y", u, 0.5, observed=np.array(y))
+    return model
+
+
+def test_the_fit_of_a_pymc_model_opens_without_it_and_says_what_needs_it(tmp_path):
+    fit = bf.fit(pymc_model_of(), seed=1, ess=100)
+    fit.save(tmp_path / "first.nc")
+    bf.load(tmp_path / "first.nc").save(path := tmp_path / "fit.nc")
+    loaded = bf.load(path)
+    assert (str(loaded), str(loaded.history)) == (str(fit), str(fit.history))
+    assert_frame_equal(loaded.compare(effects=True), fit.compare(effects=True))
+    assert loaded.posterior.idata["posterior"].equals(fit.posterior.idata["posterior"])
+    assert len(loaded.plot().axes) == 2
+    for ask in (loaded.mle.profile, loaded.to_pymc, loaded.to_arviz, loaded.sensitivity):
+        with pytest.raises(bf.NotComputedError, match=r"load\(path, model="):
+            ask()
+    whole = bf.load(path, model=pymc_model_of())
+    assert_frame_equal(whole.mle.profile(), fit.mle.profile())
+    assert_frame_equal(whole.sensitivity(), fit.sensitivity())
+    for other in (pymc_model_of(scale=2), pymc_model_of(y=range(6))):
+        with pytest.raises(bf.DataError, match="give the model that was fitted"):
+            bf.load(path, model=other)
 
 
 @pytest.mark.parametrize(
@@ -128,9 +224,9 @@ def make_newer(path):
 
 
 def change_a_level(path):
-    record = migrated(*fit_file.read(path))
-    next(c for c in record["columns"] if c["name"] == "g")["levels"] = ["b", "a"]
-    fit_file.write(path, record, None)
+    rewrite(
+        path, lambda r: next(c for c in r["columns"] if c["name"] == "g").update(levels=["b", "a"])
+    )
 
 
 @pytest.mark.parametrize(

@@ -6,6 +6,7 @@ from functools import cached_property
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bayesfit.backend.packing import Packing
 from bayesfit.backend.program import CELLS_IN_A_MICROSECOND, PRODUCTS_IN_A_MICROSECOND
@@ -54,6 +55,7 @@ class _Compiled:
     effects: Mapping[str, slice]
     effect_scales: frozenset[str]
     traits: Traits
+    excess: Any  # of the effects' prior precision over the identity, or None
 
 
 def _splits(bound: Bound, effects: list[Parameter]) -> list[Split]:
@@ -102,7 +104,11 @@ def _compile(bound: Bound) -> _Compiled:
         ) from None
     multiclass = any(p.index.ndim > 1 for line in lines for p in line.predictors)
     traits = replace(find_traits(bound, slices, scales), multiclass=multiclass)
-    return _Compiled(prior, lines, slices, scales, traits)
+    excess = None
+    if effects and not all(block.is_identity for block in bound.latent_blocks):
+        precision = sparse.block_diag([block.precision for block in bound.latent_blocks])
+        excess = sparse.csr_array(precision - sparse.eye_array(packing.size))
+    return _Compiled(prior, lines, slices, scales, traits, excess)
 
 
 class StructuredDensity(LogDensity):
@@ -142,13 +148,15 @@ class StructuredDensity(LogDensity):
     @cached_property
     def latent(self) -> Effects:
         is_gaussian = has_gaussian_effects(self.bound, self.effects)
-        return Effects(self.blocks, list(self.effects.values()), is_gaussian)
+        return Effects(self.blocks, list(self.effects.values()), self._compiled.excess, is_gaussian)
 
     def thinned(self, rows: int) -> "StructuredDensity":
         lines = [some_rows(line, rows, self.effect_count) for line in self.lines]
         if lines == self.lines:
             return self
-        lines, effects = without_idle_effects(lines, self.effects) if self.effects else (lines, {})
+        effects = self.effects
+        if effects and self._compiled.excess is None:  # or else those without rows still matter
+            lines, effects = without_idle_effects(lines, effects)
         return StructuredDensity(self.bound, replace(self._compiled, lines=lines, effects=effects))
 
     def log_likelihood(self, c: np.ndarray, z: np.ndarray | None = None) -> np.ndarray:

@@ -6,6 +6,7 @@ from itertools import combinations_with_replacement
 from typing import Any
 
 import numpy as np
+from scipy import sparse
 
 from bayesfit.backend.program import CELLS_IN_A_MICROSECOND
 from bayesfit.density.latent import Conditional, Latent, Normal
@@ -44,9 +45,14 @@ def positive_weights(weights: Weights) -> Weights:
 
 
 class Effects(Latent):
-    """A spec's effects are standardized, so their prior precision is the identity."""
+    """The effects' prior precision is the identity plus `excess`, if that is not None."""
 
-    def __init__(self, blocks: list[Block], slices: Sequence[slice], is_gaussian: bool) -> None:
+    def __init__(
+        self, blocks: list[Block], slices: Sequence[slice], excess: Any, is_gaussian: bool
+    ) -> None:
+        self._excess = excess
+        upper = sparse.triu(sparse.coo_array((1, 1)) if excess is None else excess)
+        self._prior_entries = entries = upper.data
         self.blocks, self.is_gaussian = blocks, is_gaussian
         self.count = max(place.stop for place in slices)
         self.multipliers = np.full(self.count, -1)
@@ -61,17 +67,28 @@ class Effects(Latent):
                 self.multipliers[effect.index] = effect.scale
         lengths = [len(pair.rows) for pair in pairs]
         repeats = [blocks[b].weights for b, _, _ in self.owners]
-        self._ends = np.cumsum(lengths)[:-1]
+        self._ends = np.cumsum(lengths)
         self.layout = Layout(
-            np.concatenate([pair.rows for pair in pairs]),
-            np.concatenate([pair.columns for pair in pairs]),
-            np.repeat([pair.first is not pair.second for pair in pairs], lengths),
+            np.concatenate([*(pair.rows for pair in pairs), upper.row]),
+            np.concatenate([*(pair.columns for pair in pairs), upper.col]),
+            np.append(
+                np.repeat([p.first is not p.second for p in pairs], lengths), upper.row != upper.col
+            ),
             slices,
-            lambda: np.concatenate(list(map(Pair.gram, pairs, repeats))),
+            lambda: np.concatenate([*map(Pair.gram, pairs, repeats), entries]),
         )
         products = sum(len(pair.rows) for pair in pairs if pair.dense)
         self.cost = self.layout.cost + products / CELLS_IN_A_MICROSECOND
         self.cells = sum(block.cells for block in blocks) + self.layout.cells
+        self._constant = 0.0
+        if excess is not None:
+            alone = np.append(np.zeros(sum(lengths)), entries)
+            self._constant = float(self.layout.factor(alone).half_log_determinant)
+
+    def _prior(self, z: np.ndarray) -> tuple[Any, np.ndarray]:
+        """The effects' own log density, and minus its gradient."""
+        product = z if self._excess is None else z + z @ self._excess
+        return self._constant - np.vecdot(z, product) / 2, product
 
     def _grams(self, weights: list[Weights]) -> list[np.ndarray]:
         pairs = zip(self.pairs, self.owners, strict=True)
@@ -82,6 +99,10 @@ class Effects(Latent):
             gram * (c[..., pair.first.scale] * c[..., pair.second.scale])[..., None]
             for pair, gram in zip(self.pairs, grams, strict=True)
         ]
+        if self._excess is not None:
+            entries.append(
+                np.broadcast_to(self._prior_entries, (*c.shape[:-1], len(self._prior_entries)))
+            )
         return self.layout.factor(np.concatenate(entries, axis=-1))
 
     def placed(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> list[Slots]:
@@ -100,23 +121,24 @@ class Effects(Latent):
 
     def joint(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> Any:
         placed = zip(self.blocks, self.placed(base, c, z), strict=True)
-        return sum(block.value(slots) for block, slots in placed) - np.vecdot(z, z) / 2
+        return sum(block.value(slots) for block, slots in placed) + self._prior(z)[0]
 
     def base(self, c: np.ndarray) -> list[Slots]:
         return [block.inputs(c) for block in self.blocks]
 
     def joint_gradient(self, c: np.ndarray, z: np.ndarray) -> tuple[float, np.ndarray, np.ndarray]:
         value, cotangent, in_effects = gradients(self.blocks, c, z)
-        return value - z @ z / 2, cotangent, in_effects - z
+        own, product = self._prior(z)
+        return value + own, cotangent, in_effects - product
 
     def state(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> tuple[float, State]:
         slots = self.placed(base, c, z)
         results = [block.slopes(each) for block, each in zip(self.blocks, slots, strict=True)]
-        value = float(sum(result[0] for result in results) - z @ z / 2)
+        value = float(sum(result[0] for result in results) + self._prior(z)[0])
         return value, (slots, [result[1] for result in results])
 
     def slope(self, state: State, c: np.ndarray, z: np.ndarray) -> np.ndarray:
-        return self.gathered(state[1], c) - z
+        return self.gathered(state[1], c) - self._prior(z)[1]
 
     def curvature(self, state: State) -> list[Weights]:
         return list(map(row_weights, self.blocks, state[0]))
@@ -169,7 +191,10 @@ class Effects(Latent):
         cotangent, weights = np.zeros(len(c)), found.curvature
         spreads: list[dict[tuple[int, int], Any]] = [defaultdict(float) for _ in self.blocks]
         entries = zip(
-            self.pairs, self.owners, np.split(found.factor.covariances(), self._ends), strict=True
+            self.pairs,
+            self.owners,
+            np.split(found.factor.covariances(), self._ends)[:-1],
+            strict=True,
         )
         for pair, (b, k, m), covariances in entries:
             by_row, first, second = pair.by_row(covariances), pair.first.scale, pair.second.scale

@@ -11,12 +11,16 @@ from matplotlib.ticker import MaxNLocator
 from bayesfit.analysis.lines import class_labels, generating_law
 from bayesfit.analysis.predictive import replicate
 from bayesfit.errors import NotComputedError
-from bayesfit.language.distributions import BINARY
-from bayesfit.model.bound import Observed
+from bayesfit.language.distributions import BINARY, INTEGER, REAL, Distribution
+from bayesfit.language.syntax import whole
+from bayesfit.model.bound import Law, Observed
+from bayesfit.model.values import known
 from bayesfit.results.result import Result
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
-from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, shown_rows
+from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, pick, shown_rows
 from bayesfit.views.style import COLOURS, label, legend, panels
+from bayesfit.wrapping.forward import forward_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
 Source = Literal["prior", "posterior"]
 _MOST_CELLS = 20_000_000  # simulated numbers, which bounds the time and the memory
@@ -74,17 +78,29 @@ class _Check:
 
 def posterior_predictive(fit: Result, response: str | None = None) -> Figure:
     fit.answer("posterior")
-    return _checks(fit, chosen_line(fit, response), "posterior")
+    return _checks(fit, _chosen(fit, response), "posterior")
 
 
 def prior_predictive(fit: Result, response: str | None = None) -> Figure:
-    return _checks(fit, chosen_line(fit, response), "prior")
+    return _checks(fit, _chosen(fit, response), "prior")
+
+
+def _chosen(fit: Result, response: str | None) -> Observed:
+    """Of a PyMC model's variable, only the data and the kind of its values are known."""
+    if not isinstance(model := fit.problem.model, Wrapped):
+        return chosen_line(fit, response)
+    if not (terms := {term.name: term for term in model.declared.observed}):
+        raise NotComputedError("a Potential has no data to simulate; observe a variable")
+    term = pick(next(iter(terms)) if response is None else response, terms, "an observed variable")
+    kind = term.record or Distribution(term.distribution, "")
+    kind = replace(kind, support=INTEGER if term.is_discrete else REAL)
+    return Observed(term.name, known(np.atleast_1d(term.example)), Law(kind, {}, whole("")))
 
 
 def _checks(fit: Result, line: Observed, source: Source) -> Figure:
     most = _DRAWS if len(line.data) > _SHORT_DATA else _DRAWS_FOR_SHORT_DATA
     count = int(np.clip(_MOST_CELLS // line.data.size, _FEWEST_DRAWS, most))
-    simulated = replicate(fit, source, count)[line.name].reshape(count, len(line.data), -1)
+    simulated = _simulated(fit, line, source, count).reshape(count, len(line.data), -1)
     rows, copies = shown_rows(line, _MOST_ROWS)
     # A row that stands for several takes each of its copies from another draw.
     simulated = simulated[(np.arange(count)[:, None] + copies) % count, rows]
@@ -117,6 +133,14 @@ def _checks(fit: Result, line: Observed, source: Source) -> Figure:
     return figure
 
 
+def _simulated(fit: Result, line: Observed, source: Source, count: int) -> np.ndarray:
+    if not isinstance(model := fit.problem.model, Wrapped):
+        return replicate(fit, source, count)[line.name]
+    given = fit.posterior.parameters(count) if source == "posterior" else {}
+    generator = np.random.default_rng(fit.seed)
+    return forward_draws(model.declared, [line.name], given, count, generator)[line.name]
+
+
 def _calibrated_classes(line: Observed) -> tuple[str, ...]:
     """Those whose probability differs by row; of two, only the success."""
     if not any(value.rows for value in line.law.values):
@@ -129,7 +153,7 @@ def _draw(check: _Check, fit: Result, line: Observed, rows: np.ndarray) -> None:
     law = line.law
     is_discrete = law.core.distribution.discrete
     span = np.ptp(np.append(np.quantile(check.simulated, _COUNT_RANGE), check.observed))
-    if generating_law(fit.problem.bound, line) is not law:  # censored by `event=`
+    if law.arguments and generating_law(fit.problem.bound, line) is not law:  # censored by `event=`
         _survival(check, 1 * ~cut_short(line)[rows])
     elif len(rows) <= _FEW_ROWS:
         _single(check, is_discrete)
@@ -154,15 +178,15 @@ def _limits(check: _Check) -> tuple[float, float]:
 
 def _single(check: _Check, is_discrete: bool) -> None:
     low, high = _limits(check)
-    whole = is_discrete and high - low <= 2 * _MOST_COUNTS
-    bins = np.arange(np.floor(low) - 0.5, high + 1) if whole else np.linspace(low, high, 40)
+    by_value = is_discrete and high - low <= 2 * _MOST_COUNTS
+    bins = np.arange(np.floor(low) - 0.5, high + 1) if by_value else np.linspace(low, high, 40)
     check.axes.hist(
         check.simulated.ravel(), list(bins), density=True, color=check.colour, alpha=0.6
     )
     for value in check.observed:
         check.axes.axvline(value, color=COLOURS["data"])
     check.axes.xaxis.set_major_locator(MaxNLocator(6, integer=is_discrete))
-    check.axes.set_ylabel("probability" if whole else "density")
+    check.axes.set_ylabel("probability" if by_value else "density")
 
 
 def _distribution(check: _Check, kind: str) -> None:

@@ -45,7 +45,6 @@ def chosen_line(fit: Result, response: str | None) -> Observed:
 
 def part_names(fit: Result, line: Observed) -> list[str]:
     """One name for each number in a row of the response."""
-    assert line.value is not None
     name, width, columns = response_name(fit, line), line.data[0].size, line.value.columns
     if width == 1:
         return [name]
