@@ -243,6 +243,8 @@ class _Trace:
         return self.emit(broadcaster(value.ndim, shape), [slot])
 
     def apply(self, node: Any, inputs: list[int]) -> int:
+        if any(type(variable.type).__name__ == "SparseTensorType" for variable in node.inputs):
+            raise NotImplementedError("a sparse matrix")
         examples = [self.values[slot] for slot in inputs]
         name = type(node.op).__name__
         if name in ("Shape", "Shape_i"):

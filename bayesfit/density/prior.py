@@ -19,7 +19,7 @@ from bayesfit.model.values import Shape
 Target = Literal["mle", "map", "posterior", "interior"]
 # How much of the log prior, and of the transforms' log Jacobian, each target includes. The
 # likelihood with the Jacobian alone vanishes on every edge, so its peak is in the interior.
-_WEIGHTS = {"mle": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (1.0, 1.0), "interior": (0.0, 1.0)}
+WEIGHTS = {"mle": (0.0, 0.0), "map": (1.0, 0.0), "posterior": (1.0, 1.0), "interior": (0.0, 1.0)}
 _DEEPEST_HIERARCHY = 5  # of priors on priors, through which a start is passed down
 _GENERIC = 1 / np.pi  # a coordinate at which no transform's slope happens to vanish
 PAST_THE_EDGE = 2000.0  # a coordinate at which every transform has rounded to its limit
@@ -150,7 +150,7 @@ class Prior:
                 examples.append(np.zeros(self.count))
                 examples += self._packing.split(origin) if kind == "second" else []
                 program = getattr(self._programs.backward, kind)
-            fixed = [*_WEIGHTS[target], *self._data]
+            fixed = [*WEIGHTS[target], *self._data]
             self._routines[kind, target] = program.specialize(examples, fixed)
         return self._routines[kind, target]
 

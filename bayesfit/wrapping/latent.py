@@ -3,7 +3,6 @@
 from collections.abc import Collection, Sequence
 from typing import Any
 
-import numpy as np
 from pytensor.graph.basic import Constant
 from pytensor.graph.traversal import toposort
 
@@ -114,9 +113,9 @@ def find_latent(
         if (record := continuous[name].record) and record.improper:
             raise SpecError(f"latent: `{name}` needs a proper prior, such as Normal(0, 1)")
     found = {*(named or ()), *unobserved(model)}
-    found |= {name for name, term in continuous.items() if model.is_imputed(term)}
+    found |= {term.name for term in model.free if model.is_imputed(term)}
     if named is None:
-        found |= {n for n, t in continuous.items() if model.parents[n] and np.size(t.example) > 1}
+        found |= {t.name for t in model.free if model.parents[t.name] and t.example.size > 1}
         found |= set(scaled)
         growing = [n for n in _grows_with_the_data(model) if n not in {*found, *ordered}]
         # Something must be left to estimate.

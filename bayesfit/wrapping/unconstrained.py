@@ -80,7 +80,15 @@ def too_many_values(name: str) -> SpecError:
     return SpecError(
         f"`{name}` is a discrete unknown, and cannot be summed out: that needs a fixed list of at "
         f"most {limits.CHOICE_COMBINATIONS:,} combinations of values. For a class in each row, use "
-        "pm.Mixture; for gaps in a discrete predictor, leave those rows out"
+        "pm.Mixture; for an unknown count, sum over it in a pm.Potential"
+    )
+
+
+def discrete_latent(name: str) -> SpecError:
+    return SpecError(
+        f"`{name}` is a discrete latent variable, which bayesfit cannot sum out of the MLE and the "
+        "MAP. For a class in each row, use pm.Mixture; for gaps in a discrete predictor, use it "
+        "for those rows or leave them out"
     )
 
 

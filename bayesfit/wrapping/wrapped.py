@@ -199,7 +199,7 @@ def _wrap(
             left_out.add(name)
         elif term.is_discrete:
             if name in latent:
-                raise coordinates.too_many_values(name)
+                raise coordinates.discrete_latent(name)
             forms[name] = coordinates.discrete(model, term)
             combinations *= float(len(forms[name].states)) ** term.example.size
             if combinations > limits.CHOICE_COMBINATIONS:

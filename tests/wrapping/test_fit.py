@@ -4,13 +4,14 @@ import numpy as np
 import pandas as pd
 import pymc as pm
 import pytensor
+import pytensor.sparse
 import pytensor.tensor as pt
 import pytest
 import statsmodels.api as sm
 from numpy.testing import assert_allclose
 from pytensor.compile.ops import wrap_py
 from pytest import approx
-from scipy import linalg, optimize, signal, stats
+from scipy import linalg, optimize, signal, sparse, stats
 
 import bayesfit as bf
 from bayesfit.backend import kernels
@@ -405,9 +406,51 @@ def test_what_cannot_be_fitted_is_refused_by_name():
     assert "`n` is a discrete" in refused(
         lambda: pm.Binomial("y", pm.Poisson("n", 5), 0.5, observed=2)
     )
+    assert "`z` is a discrete latent" in refused(
+        lambda: pm.Normal("y", pm.Bernoulli("z", pm.Beta("p", 1, 1), shape=4), observed=Y[:4])
+    )
+    assert "`x_unobserved` is a discrete latent" in refused(
+        lambda: pm.Normal("y", pm.Bernoulli("x", 0.5, observed=[1, np.nan]), observed=Y[:2])
+    )
     assert "no observed variable" in refused(lambda: pm.Normal("a"))
     assert "leave out `data`, `family`" in refused(plain, data=pd.DataFrame(), family="poisson")
     assert "did you mean `mean`" in refused(plain, latent="meann")
     assert "`y` in position 1" in refused(
         lambda: pm.Gamma("y", 2, pm.HalfNormal("s"), observed=[1, -1])
     )
+
+
+def test_latent_variables_that_interact_only_far_from_the_priors_centre():
+    y = signal.lfilter([0.8], [1, -0.9], _random.normal(size=30)) + _random.normal(0, 0.5, 30)
+    with pm.Model() as model:
+        noise, rho = pm.Normal("noise", shape=30), pm.Uniform("rho", -1, 1)
+        state = pytensor.scan(
+            lambda shock, last, rho: rho * last + shock,
+            sequences=[pm.HalfNormal("q") * noise],
+            outputs_info=[pt.zeros(())],
+            non_sequences=[rho],
+            return_updates=False,
+        )
+        pm.Normal("y", state, 0.5, observed=y)
+
+    def loglik(rho, q):
+        design = q * np.tril(linalg.toeplitz(rho ** np.arange(30)))
+        return stats.multivariate_normal(cov=design @ design.T + 0.25 * np.eye(30)).logpdf(y)
+
+    assert_is_the_maximum(bf.fit(model, methods="mle").mle, loglik)
+
+
+def test_a_prior_without_a_second_derivative():
+    with pm.Model() as model:
+        pm.Normal("y", pm.Interpolated("m", np.array([0.0, 4]), np.array([0.0, 1])), observed=[1.0])
+    # The prior is proportional to m, so the mode solves 1 / m = m - 1.
+    assert bf.fit(model, methods="map").map.table.estimate["m"] == approx((1 + np.sqrt(5)) / 2)
+
+
+def test_a_sparse_design():
+    design = np.column_stack([X > 0, X * (G < 4)])
+    with pm.Model() as model:
+        matrix = pytensor.sparse.as_sparse_variable(sparse.csr_matrix(design))
+        pm.Normal("y", pytensor.sparse.dot(matrix, pm.Normal("b", shape=(2, 1)))[:, 0], observed=Y)
+    found = bf.fit(model, methods="mle").mle.table.estimate
+    assert_allclose(found, np.linalg.lstsq(design, Y)[0])

@@ -5,15 +5,15 @@ from functools import partial
 from typing import Any
 
 import numpy as np
-from scipy import sparse
 
 from bayesfit.density.general.function import Function
-from bayesfit.density.general.sparsity import candidates, greedy_colours
+from bayesfit.density.general.sparsity import Colouring, candidates
 from bayesfit.density.latent import Conditional, Latent, Normal
-from bayesfit.density.precision import Factor, Layout
+from bayesfit.density.precision import Factor
 
 _THIRD_DERIVATIVE_STEP = 1e-3  # in standard deviations; its square is the relative error
 _ROUNDING = 1e-7  # in a curvature, as a share of the largest
+_MISSING = 1e-5  # of a row of the Hessian: well above the error of a differenced product
 _RIDGES = 10.0 ** np.arange(-3, 7)  # multiples of the diagonal, added until a matrix is definite
 _CAUTION = 0.25  # the share of a Newton step that is taken where the one before overshot
 
@@ -34,41 +34,57 @@ class GraphLatent(Latent):
         self._joint, self._inner, self._size = joint, inner, size
         self.count = count = len(probes[0][1])
         self.multipliers = np.full(count, -1)
-        self._arrange(candidates([partial(self._product, *at) for at in probes], count), slices)
-        measured = np.array([self._entries(*at) for at in probes])
-        if not (kept := measured.any(axis=0) | self._is_diagonal).all():
-            places = self._rows[kept], self._columns[kept]
-            upper = sparse.csr_array((np.ones(kept.sum(), bool), places), (count, count))
-            self._arrange(upper + upper.T, slices)
+        self._slices = slices
+        self._direction = np.random.default_rng(0).uniform(1, 2, count)
+        self._adopt(self._measure(probes))
         self.is_gaussian = all(self._is_quadratic(*at) for at in probes)
-        self.cells = joint.routine.widest + self.layout.cells
-        self.cost = self.layout.cost + 3 * len(self._seeds) * joint.routine.cost
 
-    def _arrange(self, pattern: Any, slices: Sequence[slice]) -> None:
-        rows, columns = (part.astype(np.intp) for part in sparse.triu(pattern).nonzero())
-        self.layout = layout = Layout(
-            rows, columns, rows != columns, slices, lambda: np.ones(len(rows)), 0.0
-        )
-        colours = layout.colours
-        if np.diff(pattern.tocsr().indptr).max() < colours.max() / 2:
-            colours = min(colours, greedy_colours(pattern.tocsr()), key=np.max)
-        # An entry is read in the row of the effect that is in a block.
-        swap = layout.permutation[rows] > layout.permutation[columns]
-        self._rows, self._columns = np.where(swap, columns, rows), np.where(swap, rows, columns)
-        self._colours, self._is_diagonal = colours[self._columns], rows == columns
-        self._seeds = np.vstack(list(layout.noise_basis(colours)))
+    def _measure(self, points: Sequence[tuple[np.ndarray, np.ndarray]]) -> Colouring:
+        """Of the entries that are not zero at every point."""
+        products = [partial(self._product, *at) for at in points]
+        wide = Colouring(candidates(products, self.count), self._slices)
+        kept = np.any([self._entries(wide, *at) for at in points], axis=0) | wide.is_diagonal
+        return wide if kept.all() else Colouring(wide.matrix(kept) != 0, self._slices)
+
+    def _adopt(self, colouring: Colouring) -> None:
+        self._colouring, self.layout, routine = colouring, colouring.layout, self._joint.routine
+        self.cells = routine.widest + self.layout.cells
+        self.cost = self.layout.cost + 3 * len(colouring.seeds) * routine.cost
+
+    def _grows_at(self, c: np.ndarray, z: np.ndarray, entries: np.ndarray) -> bool:
+        """An entry may vanish at the probes and not elsewhere, as the powers of an autocorrelation
+        do. One more product shows that, and then the pattern is widened.
+        """
+        colouring, direction = self._colouring, self._direction
+        miss = colouring.times(entries, direction) + self._product(c, z, direction)
+        if not (np.abs(miss) > _MISSING * colouring.times(np.abs(entries), direction)).any():
+            return False
+        pattern = colouring.pattern + self._measure([(c, z)]).pattern
+        if is_wider := pattern.nnz > colouring.pattern.nnz:
+            self._adopt(Colouring(pattern, self._slices))
+        return is_wider
+
+    def mode(self, c: np.ndarray, z: np.ndarray) -> Conditional | None:
+        found = super().mode(c, z)
+        if self._colouring.pattern.nnz < self.count**2:
+            at = z if found is None else found.z
+            entries = found.curvature[1] if found else self._entries(self._colouring, c, z)
+            if self._grows_at(c, at, entries):
+                return self.mode(c, z)
+        return found
 
     def _product(self, c: np.ndarray, z: np.ndarray, directions: np.ndarray) -> np.ndarray:
         return self._inner.hessian_vector_product([z, c], [directions])[0]
 
-    def _entries(self, c: np.ndarray, z: np.ndarray) -> np.ndarray:
+    def _entries(self, colouring: Colouring, c: np.ndarray, z: np.ndarray) -> np.ndarray:
         """Minus the Hessian, at the layout's entries."""
         if c.ndim == 1:
-            return -self._product(c, z, self._seeds)[self._colours, self._rows]
-        if len(c) < len(self._seeds):
-            return np.array(list(map(self._entries, c, np.broadcast_to(z, (len(c), self.count)))))
-        products = np.array([self._product(c, z, seed) for seed in self._seeds])
-        return -products[self._colours, :, self._rows].T
+            return -self._product(c, z, colouring.seeds)[colouring.colours, colouring.rows]
+        if len(c) < len(colouring.seeds):
+            points = zip(c, np.broadcast_to(z, (len(c), self.count)), strict=True)
+            return np.array([self._entries(colouring, *at) for at in points])
+        products = np.array([self._product(c, z, seed) for seed in colouring.seeds])
+        return -products[colouring.colours, :, colouring.rows].T
 
     def _is_quadratic(self, c: np.ndarray, z: np.ndarray) -> bool:
         """By its slopes along a line, which show a kink or a wall as the curvature would not."""
@@ -103,13 +119,14 @@ class GraphLatent(Latent):
     def slope(self, state: Any, c: np.ndarray, z: np.ndarray) -> np.ndarray:
         return state[2]
 
-    def curvature(self, state: Any) -> np.ndarray:
-        return self._entries(*state[:2])
+    def curvature(self, state: Any) -> tuple[Colouring, np.ndarray]:
+        return self._colouring, self._entries(self._colouring, *state[:2])
 
-    def factor(self, curvature: np.ndarray, c: np.ndarray, positive: bool = False) -> Factor:
-        diagonal = np.abs(curvature) * self._is_diagonal
+    def factor(self, curvature: Any, c: np.ndarray, positive: bool = False) -> Factor:
+        colouring, entries = curvature
+        diagonal = np.abs(entries) * colouring.is_diagonal
         for ridge in _RIDGES if positive else (0.0,):
-            factor = self.layout.factor(curvature + ridge * diagonal)
+            factor = colouring.layout.factor(entries + ridge * diagonal)
             if np.isfinite(factor.half_log_determinant):
                 break
         return factor
@@ -118,16 +135,16 @@ class GraphLatent(Latent):
         """The log determinant's gradient is the inverse's inner product with the Hessian's. Colour
         by colour, that is a difference of two Hessian-vector products (Kristensen et al. 2016).
         """
-        x, z, states = self._parts(c, found.z)
-        covariances, weights = found.factor.covariances(), np.zeros_like(self._seeds)
-        weights[self._colours, self._rows] = covariances * (2 - self._is_diagonal)
+        (x, z, states), colouring = self._parts(c, found.z), found.curvature[0]
+        covariances, weights = found.factor.covariances(), np.zeros_like(colouring.seeds)
+        weights[colouring.colours, colouring.rows] = covariances * (2 - colouring.is_diagonal)
         sds = np.empty(self.count)
-        sds[self._rows[self._is_diagonal]] = np.sqrt(covariances[self._is_diagonal])
+        sds[colouring.rows[colouring.is_diagonal]] = np.sqrt(covariances[colouring.is_diagonal])
         steps = _THIRD_DERIVATIVE_STEP / (np.abs(weights) / sds).max(
             axis=1, keepdims=True, initial=1e-300
         )
         moved, still = z + np.vstack([steps * weights, -steps * weights]), np.zeros(len(x))
-        seeds = np.vstack([self._seeds / steps, -self._seeds / steps]) / 4
+        seeds = np.vstack([colouring.seeds / steps, -colouring.seeds / steps]) / 4
         products = self._joint.hessian_vector_product([x, moved, states], [still, seeds])
         in_x, in_z = (product.sum(axis=0) for product in products)
         if not self.is_gaussian:  # the mode moves too, and with it the curvature
@@ -139,14 +156,15 @@ class GraphLatent(Latent):
         """Newton's steps from the mode at the `anchor`: one if that is exact, and otherwise two."""
         found = self.mode(anchor, np.zeros(self.count))
         start = found.z if found else np.zeros(self.count)
-        usual = found.curvature if found else 1.0 * self._is_diagonal
+        colouring = self._colouring
+        usual = found.curvature[1] if found else 1.0 * colouring.is_diagonal
 
         def step(c: np.ndarray, z: np.ndarray, slope: np.ndarray) -> tuple[np.ndarray, Factor]:
-            factor = self.layout.factor(entries := self._entries(c, z))
+            factor = colouring.layout.factor(entries := self._entries(colouring, c, z))
             if not (
                 self.is_gaussian or (is_sound := np.isfinite(factor.half_log_determinant)).all()
             ):
-                factor = self.layout.factor(np.where(is_sound[..., None], entries, usual))
+                factor = colouring.layout.factor(np.where(is_sound[..., None], entries, usual))
             return np.nan_to_num(factor.solve(slope), posinf=0.0, neginf=0.0), factor
 
         def given(c: np.ndarray) -> Normal:

@@ -1,13 +1,57 @@
 """The priors of a PyMC model's parameters. The likelihood takes their coordinates themselves."""
 
 from collections.abc import Mapping
+from itertools import compress
 
 import numpy as np
 import pytensor.tensor as pt
 
-from bayesfit.density.prior import Prior, PriorGraph, PriorPrograms, Variable
+from bayesfit.backend.building import building
+from bayesfit.backend.rewrites import prepare
+from bayesfit.density.general.function import Function
+from bayesfit.density.prior import WEIGHTS, Prior, PriorGraph, PriorPrograms, Target, Variable
 from bayesfit.wrapping.unconstrained import Unconstrained
 from bayesfit.wrapping.wrapped import Wrapped
+
+_OFF_CENTRE = 0.3  # where a gradient is checked, since a symmetric prior's is 0 at the centre
+
+
+class GraphPrior(Prior):
+    """A user's prior may lack derivatives, as `Interpolated` does, so `Function` supplies them."""
+
+    def __init__(self, parameters: list[Variable], graph: PriorGraph, count: int) -> None:
+        super().__init__(parameters, PriorPrograms(graph), [], count)
+        self._graph, self._functions = graph, dict[Target, Function]()
+
+    def _states(self, choice: int) -> np.ndarray:
+        return np.concatenate([np.empty(0), *self.combinations[choice]], axis=None)
+
+    def _function(self, target: Target) -> Function:
+        if target not in self._functions:
+            graph = self._graph
+            terms = compress([graph.log_prior, graph.log_jacobian], WEIGHTS[target])
+            near = self.centre() + np.random.default_rng(0).normal(0, _OFF_CENTRE, self.size)
+            with building():
+                (total,) = prepare([pt.add(np.float64(0), *terms)])
+            groups, examples = [graph.free, graph.chosen], [near, self._states(0)]
+            self._functions[target] = Function(total, groups, 1, examples)
+        return self._functions[target]
+
+    def gradient(
+        self, x: np.ndarray, choice: int, target: Target, cotangent: np.ndarray
+    ) -> np.ndarray:
+        if target == "mle":
+            return cotangent[: self.size].copy()
+        return cotangent[: self.size] + self._function(target).gradient(x, self._states(choice))[1]
+
+    def hessian_vector_product(
+        self, x: np.ndarray, choice: int, target: Target, cotangent: np.ndarray, basis: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        moves = np.pad(basis, [(0, self.count - self.size), (0, 0)])
+        if target == "mle":
+            return np.zeros_like(basis.T), moves
+        at = [x, self._states(choice)]
+        return self._function(target).hessian_vector_product(at, [basis.T])[0], moves
 
 
 def _has_kink(model: Wrapped, each: Unconstrained) -> bool:
@@ -58,4 +102,4 @@ def graph_prior(model: Wrapped, parameters: list[Unconstrained]) -> Prior:
     given = [each.given for each in continuous]
     graph = PriorGraph(free, chosen, given, start, declared, points, kinks, log_prior, log_jacobian)
     count = sum(int(np.prod(point.type.shape)) for point in points)
-    return Prior(variables, PriorPrograms(graph), [], count)
+    return GraphPrior(variables, graph, count)

@@ -2,9 +2,12 @@
 
 from collections.abc import Callable, Sequence
 from math import isqrt
+from typing import Any
 
 import numpy as np
 from scipy import sparse
+
+from bayesfit.density.precision import Layout
 
 Product = Callable[[np.ndarray], np.ndarray]  # a symmetric matrix times each of some rows
 _DIRECT = 100  # columns, up to which each is simply looked at
@@ -55,3 +58,35 @@ def greedy_colours(pattern: sparse.csr_array) -> np.ndarray:
         )
         colours[j] = next(k for k in range(len(taken) + 1) if k not in taken)
     return colours
+
+
+class Colouring:
+    """A symmetric `pattern`, and the `seeds` whose products give each of its entries. `slices`
+    are those of the variables.
+    """
+
+    def __init__(self, pattern: Any, slices: Sequence[slice]) -> None:
+        self.pattern = pattern = pattern.tocsr()
+        rows, columns = (part.astype(np.intp) for part in sparse.triu(pattern).nonzero())
+        self.layout = layout = Layout(
+            rows, columns, rows != columns, slices, lambda: np.ones(len(rows)), 0.0
+        )
+        colours = layout.colours
+        if np.diff(pattern.indptr).max() < colours.max() / 2:
+            colours = min(colours, greedy_colours(pattern), key=np.max)
+        # An entry is read in the row of the effect that is in a block.
+        swap = layout.permutation[rows] > layout.permutation[columns]
+        self.rows, self.columns = np.where(swap, columns, rows), np.where(swap, rows, columns)
+        self.colours, self.is_diagonal = colours[self.columns], rows == columns
+        self.seeds = np.vstack(list(layout.noise_basis(colours)))
+
+    def matrix(self, entries: np.ndarray) -> sparse.csr_array:
+        half = entries / (1 + self.is_diagonal)
+        found = sparse.csr_array((half, (self.rows, self.columns)), self.pattern.shape)
+        return found + found.T
+
+    def times(self, entries: np.ndarray, vector: np.ndarray) -> np.ndarray:
+        half, sides = entries / (1 + self.is_diagonal), (self.rows, self.columns)
+        return np.add(
+            *(np.bincount(i, half * vector[j], len(vector)) for i, j in (sides, sides[::-1]))
+        )
