@@ -1,3 +1,3 @@
 """The version, apart from the package's front, which imports everything."""
 
-__version__ = "0.3.0"
+__version__ = "0.4.0"

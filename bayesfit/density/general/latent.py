@@ -80,10 +80,15 @@ class GraphLatent(Latent):
         """Minus the Hessian, at the layout's entries."""
         if c.ndim == 1:
             return -self._product(c, z, colouring.seeds)[colouring.colours, colouring.rows]
-        if len(c) < len(colouring.seeds):
-            points = zip(c, np.broadcast_to(z, (len(c), self.count)), strict=True)
-            return np.array([self._entries(colouring, *at) for at in points])
-        products = np.array([self._product(c, z, seed) for seed in colouring.seeds])
+        seeds, z_each = colouring.seeds, np.broadcast_to(z, (len(c), self.count))
+        if self._inner.routine.has_loops:  # whose time goes in calls, so all pairs go at once
+            pairs = (np.tile(part, (len(seeds), 1)) for part in (c, z_each))
+            products = self._product(*pairs, seeds.repeat(len(c), axis=0))
+            products = products.reshape(len(seeds), len(c), -1)
+        elif len(c) < len(seeds):
+            return np.array([self._entries(colouring, *at) for at in zip(c, z_each, strict=True)])
+        else:
+            products = np.array([self._product(c, z, seed) for seed in seeds])
         return -products[colouring.colours, :, colouring.rows].T
 
     def _is_quadratic(self, c: np.ndarray, z: np.ndarray) -> bool:
