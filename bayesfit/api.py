@@ -30,6 +30,8 @@ if TYPE_CHECKING:
 
 METHODS = tuple(METHOD_NAMES)
 _SAMPLERS = ("auto", "nuts")
+# Fewer draws cannot be judged by R-hat or ESS; more would fill the memory before they helped.
+_DRAWS, _ESS = (20, 100_000), (50, 100_000)
 
 
 class Model(Declaration):
@@ -144,8 +146,8 @@ def _settings(
     if sampler not in _SAMPLERS:
         raise SpecError(f"sampler must be one of {listing(_SAMPLERS)}, not `{sampler}`")
     seed = secrets.randbelow(2**31) if seed is None else check_whole("seed", seed, 0, 2**63)
-    draws = None if draws is None else check_whole("draws", draws, 20, 100_000)
-    return Settings(sampler, check_whole("ess", ess, 50, 100_000), draws, seed, progress)
+    draws = None if draws is None else check_whole("draws", draws, *_DRAWS)
+    return Settings(sampler, check_whole("ess", ess, *_ESS), draws, seed, progress)
 
 
 def _methods(methods: Any) -> tuple[str, ...]:
@@ -175,10 +177,10 @@ def fit(spec: "str | PathLike[str] | Model | pm.Model", data: Any = None, **opti
     """The MLE, the MAP and the posterior of a model.
 
     `spec` is model text, a formula, a spec file's path, a `Model`, or a `pm.Model`, which holds its
-    own data. `data` is a pandas or polars frame,
-    a dict of arrays and numbers, or a file's path. The options are those of `Model`
-    (`family`, `link`, `priors`, `weights`, `precision`, `latent`) and of `Model.fit` (`methods`,
-    `start`, `seed`, `level`, `sampler`, `ess`, `draws`, `progress`, `encoding`, `sheet`).
+    own data. `data` is a pandas or polars frame, a dict of arrays and numbers, or a file's path.
+    The options are those of `Model` (`family`, `link`, `priors`, `weights`, `precision`, `latent`)
+    and of `Model.fit` (`methods`, `start`, `seed`, `level`, `sampler`, `ess`, `draws`, `progress`,
+    `encoding`, `sheet`).
     """
     if isinstance(spec, pm.Model):
         refuse_unknown(options, _fit_pymc, Model, Model.fit)

@@ -10,7 +10,10 @@ import pytensor.scalar as ps
 from scipy import special
 
 Kernel = Callable[..., Any]
-_RELATIVE_STEP = 2e-4
+_RELATIVE_STEP = 2e-4  # near the fourth root of rounding error, which suits second differences
+# Sizes below which one slow call of NumPy's beats several fast ones.
+_SHORT_SOFTPLUS, _SHORT = 64, 256
+_SHORT_AXIS, _ROWS_FOR_EACH = 12, 40  # where adding columns one by one beats NumPy's reduction
 
 
 class Differenced(ps.ScalarOp):
@@ -52,7 +55,7 @@ class Differenced(ps.ScalarOp):
 
 
 def _softplus(x: Any) -> Any:
-    if x.size < 64:
+    if x.size < _SHORT_SOFTPLUS:
         return np.logaddexp(0.0, x)
     out = np.copysign(x, -1.0)
     np.log1p(np.exp(out, out=out), out=out)
@@ -61,7 +64,7 @@ def _softplus(x: Any) -> Any:
 
 
 def _sigmoid(x: Any) -> Any:
-    if x.size < 256:
+    if x.size < _SHORT:
         return special.expit(x)
     out = np.negative(x)
     np.exp(out, out=out)
@@ -84,7 +87,7 @@ def _trigamma(x: Any) -> Any:
 
 def _switch(condition: Any, chosen: Any, other: Any) -> Any:
     # Most switches guard against a case that does not arise, and `where` is slow.
-    if chosen.size >= 256 or other.size >= 256:
+    if chosen.size >= _SHORT or other.size >= _SHORT:
         count = np.count_nonzero(condition)
         if count in (0, condition.size):
             kept = chosen if count else other
@@ -143,7 +146,10 @@ def reduction(ufunc: Any, axes: tuple[int, ...], shape: tuple[int, ...]) -> Kern
     """Reduces over `axes`, counted from the end."""
     if not axes:
         return lambda x: x
-    if axes == (-1,) and 1 < shape[-1] <= 12 and np.prod(shape) > 40 * shape[-1]:
-        # NumPy is slow along a short last axis.
+    if (
+        axes == (-1,)
+        and 1 < shape[-1] <= _SHORT_AXIS
+        and np.prod(shape) > _ROWS_FOR_EACH * shape[-1]
+    ):
         return lambda x: reduce(ufunc, [x[..., i] for i in range(shape[-1])])
     return lambda x: ufunc.reduce(x, axes)

@@ -30,6 +30,7 @@ CELLS_IN_A_MICROSECOND = 100  # about how many rows a typical log density gets t
 PRODUCTS_IN_A_MICROSECOND = 5_000  # in a dense matrix product
 _OPERATIONS_IN_A_MICROSECOND = 1_000  # on single numbers
 _FOREIGN_MICROSECONDS = 30  # for each point, of an operation that has no NumPy form
+_WORTH_ONE_NUMBER = 64  # equal elements; fewer are quicker as they are than as a broadcast view
 _PASS_THROUGH = {
     *("SpecifyShape", "ScalarFromTensor", "TensorFromScalar", "ViewOp", "DeepCopyOp"),
     *("CheckAndRaise", "Assert", "ZeroGrad", "DisconnectedGrad", "SpecifyAssumptions"),
@@ -216,7 +217,7 @@ class _Trace:
 
     def constant(self, array: Any) -> int:
         value = _uniform(array)
-        if value is not None and array.size > 64:
+        if value is not None and array.size > _WORTH_ONE_NUMBER:
             array = np.broadcast_to(value, array.shape)
         self.known[len(self.values)] = value
         self.values.append(array)
@@ -288,9 +289,8 @@ class _Trace:
 
     def elementwise(self, node: Any, kernel: Kernel, inputs: list[int]) -> int:
         name = type(node.op.scalar_op).__name__
-        shape = np.broadcast(*[self.values[slot] for slot in inputs[:32]]).shape
-        if len(inputs) > 32:
-            shape = np.broadcast_shapes(*{self.values[slot].shape for slot in inputs})
+        shapes = {self.values[slot].shape for slot in inputs}
+        shape = np.broadcast_shapes(*shapes) if len(shapes) > 1 else shapes.pop()
         dtype = node.outputs[0].dtype
         if dtype != "bool" and name != "Cast":
             wide = "float64" if dtype.startswith("float") else "int64"

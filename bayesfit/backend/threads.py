@@ -13,8 +13,9 @@ import numpy as np
 import scipy.linalg  # noqa: F401  (loads SciPy's BLAS, so that it can be found)
 from threadpoolctl import ThreadpoolController
 
-_WORTH_THREADS = 30_000.0  # microseconds
-_MOST_WORKERS = 8
+_WORTH_THREADS = 30_000.0  # microseconds; less work does not repay starting threads
+_MOST_WORKERS = 8  # more would only wait for the interpreter's lock
+_LEAST_BATCH = 16  # points, so that a call's overhead is shared
 
 
 class _OneThread:
@@ -78,6 +79,6 @@ def in_batches(function: Any, points: np.ndarray, cost: float, most: int) -> np.
         if is_quick and len(points) <= most:
             return function(points)
         # Short batches let Ctrl-C through; their length does not depend on the number of workers.
-        step = int(min(most, max(_WORTH_THREADS / 2 / cost, 16)))
+        step = int(min(most, max(_WORTH_THREADS / 2 / cost, _LEAST_BATCH)))
         batches = [points[start : start + step] for start in range(0, len(points), step)]
         return np.concatenate(on_threads(function, batches, worthwhile=not is_quick))

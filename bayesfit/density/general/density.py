@@ -32,6 +32,8 @@ _AGREEMENT = 1e-5  # with PyTensor's own values, which may be computed in single
 _ROUNDING = 1e-9  # of a predictor's second difference, as a share of its size
 _CALL = 4.0  # microseconds for each of NumPy's calls in a value, with those of its gradient
 _PROBES = 16  # random directions, which give each curvature to a factor of about 1.4
+_PROBE_STEP = 1e-6  # short enough for predictors in large units
+_AFFINE_SCALES = (1.0, 1e3)  # the long step shows a bend that is slight in small units
 _MOST_COLUMNS = 4  # of the data that is not observed, among which starts are sought
 Evaluate = Callable[[np.ndarray, np.ndarray | None], list[np.ndarray]]
 
@@ -164,7 +166,7 @@ class GeneralDensity(LogDensity):
         steps = np.array([-1.0, 0.0, 1.0])
         return all(
             (np.abs(np.diff(values, 2, axis=0)) <= _ROUNDING * np.abs(values).max()).all()
-            for scale in (1.0, 1e3)
+            for scale in _AFFINE_SCALES
             for values in self._predictors(
                 c + np.outer(scale * steps, move), np.outer(scale * steps, z)
             )
@@ -292,7 +294,7 @@ class GeneralDensity(LogDensity):
         """Each coordinate is scaled by the length of its Hessian row (Dauphin et al. 2015)."""
 
         def axes(x: np.ndarray) -> Axes:
-            signs = np.random.default_rng(0).choice([-1e-6, 1e-6], (_PROBES, len(x)))
+            signs = np.random.default_rng(0).choice([-_PROBE_STEP, _PROBE_STEP], (_PROBES, len(x)))
             slope = objective.gradient(x)[1]
             changes = [(objective.gradient(x + move)[1] - slope) / move for move in signs]
             lengths = np.sqrt(np.mean(np.square(changes), axis=0))

@@ -149,7 +149,10 @@ class Function:
     def _differenced_product(self, vectors: Vectors, directions: Vectors) -> Vectors:
         """Each direction is measured again if its step proves long beside its standard error."""
         pairs, batch = list(zip(vectors, directions, strict=False)), _batch([*vectors, *directions])
-        sizes = [(np.abs(d) / (1 + np.abs(v))).max(axis=-1, initial=1e-300) for v, d in pairs]
+        sizes = [
+            (np.abs(d) / (1 + np.abs(v))).max(axis=-1, initial=np.finfo(float).tiny)
+            for v, d in pairs
+        ]
         relative = _SECOND_STEP if self._first is None else _STEP
         steps = np.broadcast_to(
             relative / np.maximum.reduce(np.broadcast_arrays(*sizes)), batch

@@ -13,6 +13,7 @@ from bayesfit.density.precision import Factor
 
 _THIRD_DERIVATIVE_STEP = 1e-3  # in standard deviations; its square is the relative error
 _ROUNDING = 1e-7  # in a curvature, as a share of the largest
+_CANCELLING = 1e-13  # the rounding error of a slope, as a share of the largest
 _MISSING = 1e-5  # of a row of the Hessian: well above the error of a differenced product
 _RIDGES = 10.0 ** np.arange(-3, 7)  # multiples of the diagonal, added until a matrix is definite
 _CAUTION = 0.25  # the share of a Newton step that is taken where the one before overshot
@@ -82,8 +83,8 @@ class GraphLatent(Latent):
             return -self._product(c, z, colouring.seeds)[colouring.colours, colouring.rows]
         seeds, z_each = colouring.seeds, np.broadcast_to(z, (len(c), self.count))
         if self._inner.routine.has_loops:  # whose time goes in calls, so all pairs go at once
-            pairs = (np.tile(part, (len(seeds), 1)) for part in (c, z_each))
-            products = self._product(*pairs, seeds.repeat(len(c), axis=0))
+            many_c, many_z = (np.tile(part, (len(seeds), 1)) for part in (c, z_each))
+            products = self._product(many_c, many_z, seeds.repeat(len(c), axis=0))
             products = products.reshape(len(seeds), len(c), -1)
         elif len(c) < len(seeds):
             return np.array([self._entries(colouring, *at) for at in zip(c, z_each, strict=True)])
@@ -97,7 +98,7 @@ class GraphLatent(Latent):
         return bool(
             (
                 np.abs(np.diff(slopes, 2, axis=0))
-                <= _ROUNDING * np.ptp(slopes, axis=0) + 1e-13 * np.abs(slopes).max()
+                <= _ROUNDING * np.ptp(slopes, axis=0) + _CANCELLING * np.abs(slopes).max()
             ).all()
         )
 
@@ -146,7 +147,7 @@ class GraphLatent(Latent):
         sds = np.empty(self.count)
         sds[colouring.rows[colouring.is_diagonal]] = np.sqrt(covariances[colouring.is_diagonal])
         steps = _THIRD_DERIVATIVE_STEP / (np.abs(weights) / sds).max(
-            axis=1, keepdims=True, initial=1e-300
+            axis=1, keepdims=True, initial=np.finfo(float).tiny
         )
         moved, still = z + np.vstack([steps * weights, -steps * weights]), np.zeros(len(x))
         seeds = np.vstack([colouring.seeds / steps, -colouring.seeds / steps]) / 4
