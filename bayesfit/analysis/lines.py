@@ -6,10 +6,11 @@ from dataclasses import replace
 import numpy as np
 from scipy import sparse
 
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import bind_law
 from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.language.distributions import CATEGORY
-from bayesfit.language.syntax import Call, Statement
+from bayesfit.language.syntax import Statement
+from bayesfit.language.vocabulary import written_arguments
 from bayesfit.model.bound import Bound, Law, Observed
 from bayesfit.model.cutting import with_rows
 from bayesfit.model.laws import support
@@ -45,8 +46,7 @@ def generating_law(bound: Bound, line: Observed) -> Law:
     """The law of a repeat of the data. The model does not say when a row would have been
     censored by `event=`, so none is.
     """
-    call = statement_of(bound, line).right
-    assert isinstance(call, Call)
+    call = statement_of(bound, line).law
     if "event" not in (written := written_arguments(call)):
         return line.law
     del written["event"]

@@ -13,14 +13,14 @@ from bayesfit.analysis import lines
 from bayesfit.analysis.predictive import MOST_DRAWS, MOST_SEED
 from bayesfit.analysis.predictor import Chunk, Predictor
 from bayesfit.arguments import check_level, check_whole
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import bind_law
 from bayesfit.binding.new_data import NewData, inputs
 from bayesfit.binding.new_rows import NewRows
 from bayesfit.data.table import Table, as_table
 from bayesfit.errors import DataError, SpecError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.language.syntax import Call, Number
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.vocabulary import distribution_of, inner_law, written_arguments
 from bayesfit.model.bound import Bound, Observed
 from bayesfit.model.cutting import batch_of
 from bayesfit.model.laws import law_shape
@@ -119,11 +119,9 @@ def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool)
     response that the table lacks; and without a spread that has no bearing on the mean.
     """
     statement = lines.statement_of(bound, line)
-    call = statement.right
-    assert isinstance(call, Call)
+    call = statement.law
     while distribution_of(call).censors:
-        call = written_arguments(call)["dist"]
-        assert isinstance(call, Call)
+        call = inner_law(call)
     written = written_arguments(call)
     counted = set(inputs(bound, [written["n"]])) if "n" in written else set()
     if counted & set(inputs(bound, [statement.target])) and not counted <= set(table):

@@ -10,12 +10,11 @@ from bayesfit.analysis.explain.roles import Roles
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.coefficients import Coefficients
 from bayesfit.binding.default_priors import unmarked
-from bayesfit.binding.laws import written_arguments
 from bayesfit.density.marginal import make_objective
 from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.language.spec import parse
-from bayesfit.language.syntax import Call, Statement
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.syntax import Call, Statement, rewritten
+from bayesfit.language.vocabulary import distribution_of, written_arguments
 from bayesfit.model.bound import Bound
 from bayesfit.optimize.locate import locate
 from bayesfit.optimize.mode import Mode
@@ -124,9 +123,8 @@ class _Refits:
 
     def at(self, scale: float) -> tuple[np.ndarray, float]:
         """The coefficients and the log-likelihood."""
-        text = self.bound.spec.text
-        for law in sorted(self.laws, key=lambda law: -law.span.start):
-            text = text[: law.span.start] + self._rescaled(law, scale) + text[law.span.end :]
+        changes = {law.span: self._rescaled(law, scale) for law in self.laws}
+        text = rewritten(self.bound.spec.text, changes)
         with np.errstate(all="ignore"):
             problem = Problem(Binder(parse(text), self.bound.rows, self.bound.options).bind())
             start = Start(locate(problem.rows, {}, "start", inside=True).x)

@@ -10,8 +10,7 @@ import pandas as pd
 from bayesfit.analysis import lines
 from bayesfit.analysis.unobserved import event_of
 from bayesfit.binding.declaration import Declaration
-from bayesfit.binding.new_data import faithful_column
-from bayesfit.binding.uses import factor_names
+from bayesfit.binding.new_data import training_column
 from bayesfit.data.column import DAY, EPOCH
 from bayesfit.data.table import Column
 from bayesfit.errors import DataError, listing
@@ -79,8 +78,7 @@ def _cells(column: Column) -> Any:
 
 
 def simulated_frame(bound: Bound, responses: dict[str, Any], count: int) -> pd.DataFrame:
-    rows, factors = bound.rows, factor_names(bound.spec)
-    length = len(bound.observed[0].data)
+    rows, length = bound.rows, len(bound.observed[0].data)
     every = np.tile(np.arange(length), count)
     uneven = [line.name for line in bound.observed if len(line.data) != length]
     uneven += [n for n, kept in rows.kept.items() if len(kept) != length and n not in responses]
@@ -95,12 +93,10 @@ def simulated_frame(bound: Bound, responses: dict[str, Any], count: int) -> pd.D
         while name in rows:
             name += "_"
         columns[name] = np.repeat(np.arange(count), length)
-    for name, table in rows.tables.items():
+    for name in rows.tables:
         if name not in responses:
-            column = faithful_column(table, name, name in factors)
-            cells = (
-                column.values[every] if column.values.ndim else np.full(len(every), column.values)
-            )
-            columns[name] = _cells(replace(column, values=cells))
+            column = training_column(bound, name)
+            cells = column.values if column.values.ndim else np.full(length, column.values)
+            columns[name] = _cells(replace(column, values=cells[every]))
     columns |= responses
     return pd.DataFrame({k: list(v) if v.ndim > 1 else v for k, v in columns.items()})

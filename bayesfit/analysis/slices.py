@@ -8,8 +8,7 @@ import numpy as np
 
 from bayesfit.analysis.lines import class_labels, uncensored
 from bayesfit.analysis.predict import predict
-from bayesfit.binding.new_data import faithful_column
-from bayesfit.binding.uses import factor_names
+from bayesfit.binding.new_data import training_column
 from bayesfit.data.table import Column, Table
 from bayesfit.language.distributions import BINARY
 from bayesfit.model.bound import Observed
@@ -30,12 +29,11 @@ class Slices:
     def _columns(self) -> dict[str, Column]:
         """Those that the distribution reads, with one cell for each row."""
         bound, law = self.fit.problem.bound, uncensored(self.line.law)
-        rows, factors = bound.rows, factor_names(bound.spec)
         used = dict.fromkeys(name for value in law.values for name in value.columns)
         return {
-            name: faithful_column(rows.tables[name], name, name in factors)
+            name: training_column(bound, name)
             for name in used
-            if len(rows.kept.get(name, ())) == len(self.line.data)
+            if len(bound.rows.kept.get(name, ())) == len(self.line.data)
             and name not in self.line.value.columns
         }
 
@@ -53,7 +51,7 @@ class Slices:
     @cached_property
     def predictors(self) -> dict[str, Column]:
         """Numbers come first, and a column that is used as a factor is given as labels."""
-        factors = factor_names(self.fit.problem.bound.spec)
+        factors = self.fit.problem.bound.spec.factors
         counting = self._trials.columns if self._trials else ()
         found = [
             column.as_labels() if name in factors or column.kind == "boolean" else column
@@ -119,7 +117,7 @@ class Slices:
     ) -> np.ndarray:
         if self._trials and len(self._trials.columns) == 1:
             columns |= {n: Column(n, np.ones(count)) for n in self._trials.columns if n in columns}
-        table = Table.from_columns(columns)
+        table = Table.from_columns(columns.values())
         frame = predict(self.fit, table, method, response=self.line.name, groups=groups)
         return frame.to_numpy(float).reshape(count, -1, 3)
 

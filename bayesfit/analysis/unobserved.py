@@ -4,7 +4,7 @@ import numpy as np
 
 from bayesfit.binding.binder import Binder
 from bayesfit.binding.declaration import Declaration
-from bayesfit.binding.uses import factor_names, is_observed, reachable
+from bayesfit.binding.uses import is_observed, reachable
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError
 from bayesfit.language.regression import Regression
@@ -35,7 +35,7 @@ def bind_unobserved(model: Declaration, table: Table, rows: int | None) -> tuple
         names = _names(notation.response, notation.second)
         absent = [name for name in dict.fromkeys(names) if name not in table]
         length = _length(table, [*names, *(n for n in table if n in notation.text)], rows)
-        return model.bind(_with(table, _stand_ins(notation, absent, length))), absent
+        return model.bind(table.with_columns(_stand_ins(notation, absent, length))), absent
     responses = _responses(notation, table)
     used = {name for line in responses for name in reachable(notation, line, table)}
     written = [name for line in responses for name in _written(notation, line)]
@@ -44,12 +44,12 @@ def bind_unobserved(model: Declaration, table: Table, rows: int | None) -> tuple
     if not absent and rows is None:
         return model.bind(table), []
     length = _length(table, [*written, *(name for name in table if name in used)], rows)
-    table = _with(table, [Column(name, np.ones(length)) for name in absent])
+    table = table.with_columns(Column(name, np.ones(length)) for name in absent)
     mentioned = {name for s in notation.statements for name in reachable(notation, s, table)}
     defined = {name for name, s in notation.declarations.items() if not s.random}
     columns = [name for name in table if name in mentioned - defined]
     options = Options(model.weights, latent=())
-    kept = select_rows(table, [columns], factor_names(notation), options)
+    kept = select_rows(table, [columns], notation.factors, options)
     return Binder(notation, kept, options, absent=absent).bind(), absent
 
 
@@ -62,12 +62,7 @@ def _written(spec: Spec, line: Statement) -> list[str]:
 
 
 def event_of(line: Statement) -> Node | None:
-    assert isinstance(line.right, Call)
-    return dict(line.right.keywords).get("event")
-
-
-def _with(table: Table, columns: list[Column]) -> Table:
-    return Table(table._entries | Table.from_columns(columns)._entries, table._origin, table._rows)
+    return dict(line.law.keywords).get("event")
 
 
 def _length(table: Table, names: list[str], rows: int | None) -> int:

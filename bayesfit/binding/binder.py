@@ -11,20 +11,20 @@ import numpy as np
 from bayesfit import limits
 from bayesfit.binding.correlations import Covariance
 from bayesfit.binding.latent import find_latent
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import bind_law
 from bayesfit.binding.linear import bind_linear
 from bayesfit.binding.linear_context import LinearContext
 from bayesfit.binding.noncentred import non_centred
 from bayesfit.binding.observed import observe, stand_in
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
 from bayesfit.binding.units import infer_units, response_of
-from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
+from bayesfit.binding.uses import is_defined, is_observed, reachable
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.distributions import BINARY, CATEGORY
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Statement
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.vocabulary import distribution_of, inner_law, written_arguments
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
 from bayesfit.model.laws import law_shape, support
 from bayesfit.model.options import Options
@@ -53,7 +53,7 @@ def bind(spec: Spec, table: Table, options: Options) -> Bound:
     rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
-    rows = select_rows(table, columns, factor_names(spec), options)
+    rows = select_rows(table, columns, spec.factors, options)
     return Binder(spec, rows, options).bind()
 
 
@@ -156,8 +156,7 @@ class Binder(Scope):
         return per_level(value, self.factor(index).values.astype(int), index.name)
 
     def _parameter(self, statement: Statement) -> Quantity:
-        name, call, parameters = statement.name, statement.right, self.parameters
-        assert isinstance(call, Call)
+        name, call, parameters = statement.name, statement.law, self.parameters
         (shape, axes), distribution = self.extent(statement), distribution_of(call)
         if call.function == "Covariance":
             return self._covariance(name, shape, call)
@@ -197,7 +196,7 @@ class Binder(Scope):
 
     def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Quantity:
         """Their prior is about their distances from the predictor at the columns' means."""
-        name, inner = statement.name, written_arguments(statement.right)["dist"]
+        name, inner = statement.name, inner_law(statement.law)
         calls = (written_arguments(line.right) for line in self.lines)
         users = (call.get("eta") for call in calls if call.get("cutpoints") == statement.target)
         if isinstance(eta := next(users, None), Name):
@@ -218,13 +217,8 @@ class Binder(Scope):
     @cached_property
     def _in_likelihood(self) -> set[str]:
         """The names that an observed line uses, not through a prior."""
-        found: set[str] = set()
-        pending = list(self.lines)
-        while pending:
-            names = {node.name for node in self.spec.mentions(pending.pop())} - found
-            pending += [self.spec.declarations[n] for n in names if is_defined(self.spec, n)]
-            found |= names
-        return found
+        declared = self.spec.declarations  # taken as data, so that no prior is followed
+        return {name for line in self.lines for name in reachable(self.spec, line, declared)}
 
     def _is_effect(self, shape: Shape, axes: Axes, law: Law) -> bool:
         """A plain vector is an effect only if its prior has a parameter of its own: one that

@@ -12,10 +12,9 @@ from scipy import sparse
 from scipy.linalg import solve_triangular
 
 from bayesfit.binding.design import Design
-from bayesfit.binding.laws import written_arguments
 from bayesfit.binding.units import Units
 from bayesfit.language.syntax import Call, Node
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.vocabulary import distribution_of, inner_law
 
 # Prior standard deviations, in units of the predictor's spread.
 _SLOPE = {"identity": 5.0, "logit": 2.5, "log": 2.5}
@@ -95,9 +94,7 @@ def marked_columns(priors: Sequence[Node | None]) -> list[int]:
 
 def unmarked(prior: Node | None) -> Call:
     assert isinstance(prior, Call)
-    inner = written_arguments(prior)["dist"] if distribution_of(prior).orthogonal else prior
-    assert isinstance(inner, Call)
-    return inner
+    return inner_law(prior) if distribution_of(prior).orthogonal else prior
 
 
 def orthogonalizer(design: Design, marked: list[int]) -> sparse.csr_array:

@@ -3,13 +3,12 @@
 import numpy as np
 
 from bayesfit.binding.new_data import faithful_column
-from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Column
 from bayesfit.model.bound import Bound
 
 
 def used_columns(bound: Bound) -> list[Column]:
-    rows, factors = bound.rows, factor_names(bound.spec)
+    rows, factors = bound.rows, bound.spec.factors
     return [faithful_column(rows.source, name, name in factors) for name in rows.tables]
 
 

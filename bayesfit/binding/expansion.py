@@ -8,7 +8,6 @@ from bayesfit.binding.binder import Binder
 from bayesfit.binding.default_priors import short
 from bayesfit.binding.laws import check_values
 from bayesfit.binding.units import moments
-from bayesfit.binding.uses import factor_names
 from bayesfit.data.table import Table
 from bayesfit.errors import DataError, listing
 from bayesfit.language.distributions import DISTRIBUTIONS, POSITIVE
@@ -48,7 +47,7 @@ def bind_regression(regression: Regression, table: Table, options: Options) -> B
     columns = list(dict.fromkeys(node.name for node in mentioned if node.name in table))
     columns += [precision] if precision and precision not in columns else []
     call = f"linear({quote_text(right.text)}"
-    factors = factor_names(parse(f"eta = {call})\ny ~ Normal(eta)"))
+    factors = parse(f"eta = {call})\ny ~ Normal(eta)").factors
     scope = Scope(replace(select_rows(table, [columns], factors, options), untyped=tuple(others)))
     for node in mentioned:
         if node.name not in table:

@@ -8,18 +8,13 @@ import numpy as np
 from bayesfit.errors import DataError, listing
 from bayesfit.language.distributions import BINARY, BOUND, NESTING_ARGUMENTS, Domain
 from bayesfit.language.syntax import Call, Name, Node, Span
-from bayesfit.language.vocabulary import components, distribution_of, named_arguments
+from bayesfit.language.vocabulary import components, distribution_of, written_arguments
 from bayesfit.model.bound import Law
 from bayesfit.model.laws import domain_end, support
 from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value, apply, known, reported_at
 
 _SUM_TOLERANCE = 1e-6  # for shares that were stored in single precision
-
-
-def written_arguments(call: Node) -> dict[str, Node]:
-    assert isinstance(call, Call)
-    return named_arguments(call, distribution_of(call).arguments)
 
 
 def bind_law(scope: Scope, call: Node, may_declare: bool = False) -> Law:

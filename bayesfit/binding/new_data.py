@@ -6,7 +6,6 @@ from dataclasses import replace
 import numpy as np
 import pandas as pd
 
-from bayesfit.binding.uses import factor_names
 from bayesfit.data.convert import length_of
 from bayesfit.data.table import Column, Table
 from bayesfit.errors import DataError, listing, suggest
@@ -15,10 +14,7 @@ from bayesfit.language.syntax import Index, Name, Node
 from bayesfit.model.bound import Bound
 from bayesfit.model.rows import DataRows
 from bayesfit.model.scope import Scope
-from bayesfit.model.values import (
-    Axis,
-    Value,
-)
+from bayesfit.model.values import Axis, Value
 
 
 def faithful_column(table: Table, name: str, is_factor: bool) -> Column:
@@ -31,6 +27,10 @@ def faithful_column(table: Table, name: str, is_factor: bool) -> Column:
     except DataError:  # words among numbers
         return labels
     return plain if plain.as_labels().levels == labels.levels else labels
+
+
+def training_column(bound: Bound, name: str) -> Column:
+    return faithful_column(bound.rows.tables[name], name, name in bound.spec.factors)
 
 
 def inputs(
@@ -105,9 +105,8 @@ class NewData:
         for name in inputs(bound, roots, all_new=all_new):
             if name in self.by_row and name not in table and name not in given:
                 raise missing_column(name, table)
-        factors = factor_names(bound.spec)
         self.columns = {
-            name: self._read(name, name in factors)
+            name: self._read(name)
             for name in inputs(bound, roots, through_groups=True, all_new=all_new)
             if name in table and name not in given
             if name in self.by_row or name not in training.kept
@@ -118,8 +117,8 @@ class NewData:
             gaps |= np.isnan(column.values).any(axis=tuple(range(1, column.values.ndim)))
         self.complete = np.flatnonzero(~gaps)
 
-    def _read(self, name: str, is_factor: bool) -> Column:
-        before = faithful_column(self.bound.rows.tables[name], name, is_factor)
+    def _read(self, name: str) -> Column:
+        before, is_factor = training_column(self.bound, name), name in self.bound.spec.factors
         column = faithful_column(self.table, name, is_factor or before.kind == "label")
         if column.values.size and column.values.shape[1:] != before.values.shape[1:]:
             raise DataError(
@@ -163,4 +162,4 @@ class NewData:
             if not column.values.ndim and name in self.by_row:
                 repeated = replace(column, values=np.full(len(positions), column.values))
                 tables[name] = Table.from_columns([repeated])
-        return DataRows(self.table, tables, kept, {}, None, ())
+        return DataRows(self.table, tables, kept)

@@ -7,8 +7,8 @@ from typing import Any
 import numpy as np
 
 from bayesfit import limits
-from bayesfit.binding.laws import written_arguments
 from bayesfit.language.syntax import Node, Operation, Span
+from bayesfit.language.vocabulary import written_arguments
 from bayesfit.model.bound import Circle, Law, Parameter
 from bayesfit.model.laws import make_law, support
 from bayesfit.model.scope import Scope

@@ -7,10 +7,10 @@ from typing import Literal
 
 import numpy as np
 
-from bayesfit.binding.laws import written_arguments
 from bayesfit.language.distributions import DISTRIBUTIONS
 from bayesfit.language.spec import Spec
 from bayesfit.language.syntax import Call, Name, Node, Operation, Statement
+from bayesfit.language.vocabulary import written_arguments
 from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value
 

@@ -2,8 +2,8 @@
 
 from collections.abc import Container
 
-from bayesfit.language.spec import Spec, as_linear
-from bayesfit.language.syntax import Name, Node, Statement
+from bayesfit.language.spec import Spec
+from bayesfit.language.syntax import Statement
 
 
 def is_defined(spec: Spec, name: str) -> bool:
@@ -27,12 +27,3 @@ def reachable(spec: Spec, statement: Statement, columns: Container[str]) -> set[
                 pending.append(declaration)
             found.add(node.name)
     return found
-
-
-def factor_names(spec: Spec) -> set[str]:
-    """The columns that the spec uses as labels, whatever they hold."""
-    nodes: list[Node] = [index for statement in spec.statements for index in statement.indices]
-    for linear in filter(None, map(as_linear, spec.statements)):
-        nodes += [f.operand for group in linear.formula.groups for f in group.by]
-        nodes += [f.operand for term in linear.formula.terms for f in term if f.transform == "C"]
-    return {node.name for node in nodes if isinstance(node, Name)}

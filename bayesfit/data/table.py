@@ -1,6 +1,6 @@
 """The user's data, whatever it came as: named columns, each converted when first used."""
 
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -45,9 +45,8 @@ class Table:
         self._cache: dict[tuple[str, bool], Column] = {}
 
     @classmethod
-    def from_columns(cls, columns: Iterable[Column] | Mapping[str, Column]) -> "Table":
-        listed = columns.values() if isinstance(columns, Mapping) else columns
-        return _assemble([(column.name, column) for column in listed], Origin())
+    def from_columns(cls, columns: Iterable[Column]) -> "Table":
+        return _assemble([(column.name, column) for column in columns], Origin())
 
     @property
     def names(self) -> tuple[str, ...]:
@@ -145,16 +144,16 @@ class Table:
         ]
 
     def take(self, rows: np.ndarray, length: int) -> "Table":
-        """Those rows (positions or a mask) of every column that has `length` rows."""
-        rows = (
-            np.flatnonzero(rows) if np.asarray(rows).dtype == bool else np.asarray(rows, dtype=int)
-        )
+        """Those rows, by position, of every column that has `length` rows."""
         entries = {name: entry.take(rows, length) for name, entry in self._entries.items()}
         changed = [new.rows for name, new in entries.items() if new is not self._entries[name]]
         return Table(entries, self._origin, changed[0] if changed else self._rows)
 
     def select(self, names: Iterable[str]) -> "Table":
         return Table({name: self._entry(name) for name in names}, self._origin, self._rows)
+
+    def with_columns(self, columns: Iterable[Column]) -> "Table":
+        return Table(self._entries | Table.from_columns(columns)._entries, self._origin, self._rows)
 
     def _entry(self, name: str) -> _Entry:
         if name not in self._entries:
@@ -188,11 +187,9 @@ class Table:
 
 def as_table(source: Any, options: FileOptions | None = None) -> Table:
     """A frame, Series, mapping, structured array or file's path as a `Table`; None is empty."""
-    return (
-        source
-        if isinstance(source, Table)
-        else _assemble(*unpack(source, options or FileOptions()))
-    )
+    if isinstance(source, Table):
+        return source
+    return _assemble(*unpack(source, options or FileOptions()))
 
 
 def _assemble(columns: RawColumns, origin: Origin) -> Table:

@@ -1,10 +1,9 @@
 """`precision=`: a column of inverse variances, written into the observed line's spread."""
 
 from bayesfit.errors import SpecError, listing
-from bayesfit.language.distributions import DISTRIBUTIONS
 from bayesfit.language.spec import Spec, parse
-from bayesfit.language.syntax import Call, Name, Node, quote_name
-from bayesfit.language.vocabulary import named_arguments
+from bayesfit.language.syntax import Call, Name, quote_name, rewritten
+from bayesfit.language.vocabulary import distribution_of, inner_law, written_arguments
 
 
 def with_precision(spec: Spec, column: str, label: str = "") -> Spec:
@@ -15,12 +14,10 @@ def with_precision(spec: Spec, column: str, label: str = "") -> Spec:
     if len(lines) != 1:
         names = listing(line.name for line in lines) or "none"
         raise SpecError(f"precision needs one observed line, not {names}; {by_hand} in each")
-    call = lines[0].right
-    assert isinstance(call, Call)
-    while "dist" in (arguments := _arguments(call)):
-        call = arguments["dist"]
-        assert isinstance(call, Call)
-    scale = DISTRIBUTIONS[call.function].scale
+    call = lines[0].law
+    while "dist" in (arguments := written_arguments(call)):
+        call = inner_law(call)
+    scale = distribution_of(call).scale
     if not scale or not arguments.keys().isdisjoint(("tau", "lam")):
         raise SpecError(
             f"precision divides a variance such as a Normal's sigma**2, which `{call.span.text}` "
@@ -32,9 +29,4 @@ def with_precision(spec: Spec, column: str, label: str = "") -> Spec:
         written = texts[scale] if isinstance(spread, Name | Call) else f"({texts[scale]})"
         factor = f"{written} * {factor}"
     listed = ", ".join(f"{name}={text}" for name, text in (texts | {scale: factor}).items())
-    before, after = spec.text[: call.span.start], spec.text[call.span.end :]
-    return parse(f"{before}{call.function}({listed}){after}", label)
-
-
-def _arguments(call: Call) -> dict[str, Node]:
-    return named_arguments(call, DISTRIBUTIONS[call.function].arguments)
+    return parse(rewritten(spec.text, {call.span: f"{call.function}({listed})"}), label)

@@ -20,6 +20,7 @@ from bayesfit.language.syntax import (
     names_in,
     quote_name,
     quote_text,
+    rewritten,
     whole,
 )
 from bayesfit.language.vocabulary import check_distribution, check_expression, named_arguments
@@ -54,6 +55,17 @@ class Spec:
             if statement.row is None and (not statement.random or statement.name not in found):
                 found[statement.name] = statement
         return found
+
+    @cached_property
+    def factors(self) -> frozenset[str]:
+        """The columns that it uses as labels, whatever they hold."""
+        nodes = [index for statement in self.statements for index in statement.indices]
+        for linear in filter(None, map(as_linear, self.statements)):
+            nodes += [f.operand for group in linear.formula.groups for f in group.by]
+            nodes += [
+                f.operand for term in linear.formula.terms for f in term if f.transform == "C"
+            ]
+        return frozenset(node.name for node in nodes if isinstance(node, Name))
 
     def row_priors(self, name: str) -> dict[str, Statement]:
         return {s.row: s for s in self.statements if s.name == name and s.row is not None}
@@ -156,33 +168,28 @@ def prior_text(name: str, prior: object) -> str:
     return node.span.text
 
 
-def with_priors(spec: Spec, priors: Mapping[str, str], label: str = "") -> Spec:
+def with_priors(spec: Spec, priors: Mapping[str, str]) -> Spec:
     """`spec` with priors replaced or added, by parameter name or as `mu[row]` of a linear()."""
     random = {(s.name, s.row): s for s in spec.statements if s.random}
     linears = [name for name, s in spec.declarations.items() if as_linear(s)]
-    replaced: list[tuple[Node, str]] = []
-    added = []
+    replaced, added = {}, []
     for key, prior in priors.items():
         text = prior_text(key, prior)
         owners = [name for name in linears if key.startswith(f"{name}[") and key.endswith("]")]
         if (key, None) in random:
-            replaced.append((random[key, None].right, text))
-            continue
-        if owners:
+            owner, row = key, None
+        elif owners:
             owner, row = owners[0], key[len(owners[0]) + 1 : -1]
         elif len(linears) == 1:
             owner, row = linears[0], key
         else:
             hint = suggest(key, (name for name, _ in random), 'name a row of a linear() as "mu[x]"')
             raise SpecError(f"priors: `{key}` is not a parameter of the model; {hint}")
-        if (owner, row) in random:
-            replaced.append((random[owner, row].right, text))
+        if row is None or (owner, row) in random:
+            replaced[random[owner, row].right.span] = text
         else:
             added.append(row_prior_line(owner, row, text))
-    source = spec.text
-    for node, text in sorted(replaced, key=lambda pair: -pair[0].span.start):
-        source = source[: node.span.start] + text + source[node.span.end :]
-    return parse("\n".join([source, *added]), label)
+    return parse("\n".join([rewritten(spec.text, replaced), *added]))
 
 
 def row_prior_line(owner: str, row: str, prior: str) -> str:

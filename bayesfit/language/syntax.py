@@ -1,6 +1,6 @@
 """The nodes of a parsed statement. Each remembers where the user wrote it."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from unicodedata import east_asian_width
 
@@ -63,6 +63,13 @@ class Span:
 
 def whole(text: str, label: str = "") -> Span:
     return Span(text, 0, len(text), label)
+
+
+def rewritten(source: str, changes: Mapping[Span, str]) -> str:
+    """`source`, with each of those stretches replaced by its text."""
+    for span in sorted(changes, key=lambda span: -span.start):
+        source = source[: span.start] + changes[span] + source[span.end :]
+    return source
 
 
 @dataclass(frozen=True)
@@ -145,6 +152,12 @@ class Statement(Node):
     @property
     def name(self) -> str:
         return self.target.name
+
+    @property
+    def law(self) -> Call:
+        """The right side of a `~` line."""
+        assert isinstance(self.right, Call)
+        return self.right
 
     @property
     def row(self) -> str | None:

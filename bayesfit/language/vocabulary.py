@@ -65,6 +65,19 @@ def named_arguments(call: Call, names: tuple[str, ...]) -> dict[str, Node]:
     return {name: found[name] for name in names if found.get(name, nothing) != nothing}
 
 
+def written_arguments(call: Node) -> dict[str, Node]:
+    """A distribution's, by name."""
+    assert isinstance(call, Call)
+    return named_arguments(call, distribution_of(call).arguments)
+
+
+def inner_law(call: Node) -> Call:
+    """The distribution inside a wrapper such as `Censored`."""
+    inner = written_arguments(call)["dist"]
+    assert isinstance(inner, Call)
+    return inner
+
+
 def components(node: Node) -> tuple[Node, ...]:
     """The distributions in an argument that takes one, or a list of them."""
     return node.operands if isinstance(node, Operation) and node.symbol == "list" else (node,)

@@ -1,7 +1,7 @@
 """Which rows of the data a model uses: not those with a gap, nor those of weight zero."""
 
 from collections.abc import Collection, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -29,9 +29,8 @@ class DataRows:
     source: Table
     tables: Mapping[str, Table]
     kept: Mapping[str, np.ndarray]
-    weights: Mapping[str, np.ndarray]
-    weights_name: str | None
-    dropped: tuple[Dropped, ...]
+    weights: Mapping[str, np.ndarray] = field(default_factory=dict)
+    dropped: tuple[Dropped, ...] = ()
     untyped: tuple[str, ...] = ()  # columns that `.` brought in, whose names the user did not write
     listed_classes: tuple[str, ...] = ()  # of a formula's response, whether or not they have rows
 
@@ -47,10 +46,6 @@ class DataRows:
     def weights_for(self, columns: Iterable[str], length: int) -> np.ndarray | None:
         found = (self.weights[name] for name in columns if name in self.weights)
         return next((weights for weights in found if len(weights) == length), None)
-
-
-def _read(table: Table, name: str, factors: Collection[str]) -> Column:
-    return table.factor(name) if name in factors else table[name]
 
 
 def check_column(option: str, name: str | None, table: Table) -> None:
@@ -78,11 +73,11 @@ def select_rows(
     for line in lines:
         by_length: dict[int, dict[str, Column]] = {}
         for name in line:
-            values = (column := _read(table, name, factors)).values
+            column = table.factor(name) if name in factors else table[name]
             tables[name] = table
-            if values.ndim:
-                by_length.setdefault(len(values), {})[name] = column
-            elif np.isnan(values):
+            if column.values.ndim:
+                by_length.setdefault(len(column.values), {})[name] = column
+            elif np.isnan(column.values):
                 raise DataError(f"`{name}` in the data is missing; give it a number")
         for group in by_length.values():
             for other in [other for other in groups if other.keys() & group.keys()]:
@@ -107,7 +102,7 @@ def select_rows(
         kept |= dict.fromkeys(group, positions)
     if weights is not None and not weighted:
         raise DataError(f"weights: `{weights}` needs one number for each row of the response")
-    return DataRows(table, tables, kept, weighted, weights, tuple(dropped))
+    return DataRows(table, tables, kept, weighted, tuple(dropped))
 
 
 def _complete_rows(columns: Mapping[str, Column], length: int) -> tuple[np.ndarray, Dropped | None]:

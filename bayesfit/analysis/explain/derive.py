@@ -9,7 +9,7 @@ from bayesfit.analysis.explain import terms as t
 from bayesfit.analysis.explain.estimators import Estimator, NoMatchError, Regression
 from bayesfit.analysis.explain.explanation import Explanation
 from bayesfit.analysis.explain.notation import Math, Strength
-from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.analysis.explain.roles import Roles
 from bayesfit.analysis.explain.terms import Term
 from bayesfit.binding.declaration import Declaration
 from bayesfit.errors import DataError, listing
@@ -64,7 +64,7 @@ def _explain(roles: Roles, weighted: bool) -> Explanation:
 
 def _has_plain_noise(roles: Roles, loss: Term) -> bool:
     """Whether the loss is a constant, or one number that nothing else rests on, times its shape."""
-    spread = t.spread_of(law_of(loss.line))
+    spread = t.spread_of(loss.line.law)
     if loss.name not in (t.SQUARED_ERROR, t.ABSOLUTE_ERROR) or spread is None:
         return True
     in_mean = set() if loss.predictor is None else roles.unknowns(loss.predictor)
@@ -77,7 +77,7 @@ def _without_noise(
     roles: Roles, loss: Term, penalties: Sequence[Term]
 ) -> tuple[Term, list[Term], tuple[tuple[str, Math], ...]]:
     """Divides through by the loss's strength, which leaves a plain sum of errors."""
-    spread = t.spread_of(law_of(loss.line)) if loss.extra is not None else None
+    spread = t.spread_of(loss.line.law) if loss.extra is not None else None
     names = set() if spread is None else roles.unknowns(spread)
     own = [term for term in penalties if term.line.name in names]
     unit = loss.strength**-1

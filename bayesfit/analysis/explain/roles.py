@@ -16,11 +16,6 @@ from bayesfit.model.scope import Scope
 from bayesfit.model.values import Known, Value
 
 
-def law_of(statement: Statement) -> Call:
-    assert isinstance(statement.right, Call)
-    return statement.right
-
-
 class Roles:
     """Without `bound`, the observed lines are those on which no other `~` line rests."""
 
@@ -150,7 +145,7 @@ class Roles:
                 for part in parts
             )
             return by_level or bool(own - {p.name for p in parts if isinstance(p, Name)})
-        law = law_of(prior)
+        law = prior.law
         if not distribution_of(law).normal or {self.constant(a) for a in law.children} - {0, 1}:
             return False
         positive = {s.name for s in self.priors if distribution_of(s.right).support.lower == 0}

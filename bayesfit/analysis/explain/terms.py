@@ -4,11 +4,10 @@ from dataclasses import dataclass, field, replace
 
 from bayesfit.analysis.explain import notation as m
 from bayesfit.analysis.explain.notation import Math, Strength
-from bayesfit.analysis.explain.roles import Roles, law_of
+from bayesfit.analysis.explain.roles import Roles
 from bayesfit.binding.default_priors import unmarked
-from bayesfit.binding.laws import written_arguments
 from bayesfit.language.syntax import Call, Node, Statement
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.vocabulary import distribution_of, written_arguments
 
 SQUARED_ERROR, ABSOLUTE_ERROR = "squared error", "absolute error"
 CROSS_ENTROPY, SOFTMAX = "binary cross-entropy (log loss)", "softmax cross-entropy (log loss)"
@@ -107,7 +106,7 @@ def _inside(roles: Roles, node: Node | None, function: str) -> Node | None:
 
 
 def loss(roles: Roles, line: Statement) -> Term:
-    law, y = law_of(line), m.symbol(line.name)
+    law, y = line.law, m.symbol(line.name)
     arguments = written_arguments(law)
     if law.function in _ERRORS:
         term = _distance(roles, line, law, y, roles.count(line).of())
@@ -138,7 +137,7 @@ def _cross_entropy(roles: Roles, line: Statement, arguments: dict[str, Node], li
 
 
 def penalty(roles: Roles, line: Statement) -> Term:
-    law, label, many = law_of(line), roles.label(line), roles.is_vector(line)
+    law, label, many = line.law, roles.label(line), roles.is_vector(line)
     if distribution_of(law).orthogonal:
         law, label = unmarked(law), label + "′"
     subject = m.symbol(label)
