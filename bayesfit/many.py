@@ -3,7 +3,7 @@
 import hashlib
 import json
 import secrets
-from collections.abc import Generator, Mapping, Sequence
+from collections.abc import Callable, Generator, Mapping, Sequence
 from concurrent.futures import Executor, Future, as_completed
 from contextlib import closing
 from dataclasses import dataclass
@@ -50,6 +50,9 @@ class _Outcome:
     blames_spec: bool = False
 
 
+_Fitter = Callable[[_Group], _Outcome]
+
+
 def fit_many(
     spec: "str | PathLike[str] | Model",
     data: Any = None,
@@ -90,7 +93,7 @@ def fit_many(
         for rows, label in zip(members, labels.itertuples(index=False), strict=True)
     ]
 
-    outcomes = _fit_all(model, fitting, groups, executor, progress)
+    outcomes = _fit_all(partial(_fit_group, model, fitting), groups, executor, progress)
     if _share_a_fault(outcomes):
         # Raised from here with every column in view, so that it can suggest the one meant.
         others = [name for name in table if name in used or name not in keys]
@@ -169,24 +172,24 @@ def _fit_group(model: Model, options: Mapping[str, Any], group: _Group) -> _Outc
         return _Outcome(error=f"{type(error).__name__}: {error}")
 
 
-def _fit_chunk(model: Model, options: Mapping[str, Any], chunk: Sequence[_Group]) -> list[_Outcome]:
+def _fit_chunk(fit: _Fitter, chunk: Sequence[_Group]) -> list[_Outcome]:
     with serial_numpy():  # each worker's idle BLAS threads would spin on the others' cores
-        return [_fit_group(model, options, group) for group in chunk]
+        return list(map(fit, chunk))
 
 
 def _finishing(
-    model: Model, options: Mapping[str, Any], groups: Sequence[_Group], executor: Executor | None
+    fit: _Fitter, groups: Sequence[_Group], executor: Executor | None
 ) -> Generator[tuple[int, _Outcome], None, None]:
     """Each group's position and outcome, as it finishes."""
     if executor is None:
-        yield from enumerate(_fit_group(model, options, group) for group in groups)
+        yield from enumerate(map(fit, groups))
         return
     size = int(np.clip(len(groups) // _FEWEST_CHUNKS, 1, _LONGEST_CHUNK))
     starts: dict[Future[list[_Outcome]], int] = {}
     try:
         for start in range(0, len(groups), size):
             # Dask looks inside a task's arguments, but takes its function whole.
-            work = partial(_fit_chunk, model, options, groups[start : start + size])
+            work = partial(_fit_chunk, fit, groups[start : start + size])
             starts[executor.submit(work)] = start
         for future in as_completed(starts):
             yield from enumerate(future.result(), starts[future])
@@ -196,17 +199,13 @@ def _finishing(
 
 
 def _fit_all(
-    model: Model,
-    options: Mapping[str, Any],
-    groups: Sequence[_Group],
-    executor: Executor | None,
-    shown: bool | None,
+    fit: _Fitter, groups: Sequence[_Group], executor: Executor | None, shown: bool | None
 ) -> list[_Outcome]:
     outcomes: dict[int, _Outcome] = {}
     with (
         serial_numpy(),  # as on a worker, so that sums round alike
         Progress(shown) as progress,
-        closing(_finishing(model, options, groups, executor)) as done,
+        closing(_finishing(fit, groups, executor)) as done,
     ):
         for position, outcome in done:
             outcomes[position] = outcome

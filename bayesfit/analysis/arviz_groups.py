@@ -7,16 +7,15 @@ from xarray import DataTree
 
 from bayesfit import limits
 from bayesfit.analysis.lines import in_chunks
-from bayesfit.analysis.predictive import repeats
+from bayesfit.analysis.predictive import MOST_DRAWS, repeats
 from bayesfit.arguments import check_whole
 from bayesfit.density.log_density import Values
 from bayesfit.errors import NotComputedError, SpecError
 from bayesfit.model.cutting import written_out
 from bayesfit.model.evaluate import Evaluator
-from bayesfit.model.pointwise import log_densities
+from bayesfit.model.pointwise import log_densities, log_prior
 from bayesfit.model.prior_draws import prior_draws
 from bayesfit.model.pymc_model import dimensions, variable_name
-from bayesfit.model.values import unknown
 from bayesfit.results.inference_data import (
     Variables,
     as_dataset,
@@ -46,20 +45,18 @@ def _of_a_spec(
         drawn = {line.name: repeats(line, draws, count, generator) for line in lines}
         return by_row(problem, drawn, 1, counts(problem))
 
-    log_likelihood, log_prior = {}, Variables()
+    log_likelihood, log_priors = {}, Variables()
     for line in lines:
         parts = (part for _, part in in_chunks(line, count))
-        each = [log_densities(part.law, part.value, free, count) for part in parts if part.value]
+        each = [log_densities(part.law, part.value, free, count) for part in parts]
         log_likelihood[line.name] = np.concatenate(each, axis=1)
     for p in bound.parameters:
-        logs = log_densities(p.law, unknown(p.name, p.shape), free, count)
-        log_prior[variable_name(p.name)] = (
-            dict(list(dimensions(p.name, p).items())[: logs.ndim - 1]),
-            logs,
-        )
+        logs = log_prior(p, free, count)
+        axes = dict(list(dimensions(p.name, p).items())[: logs.ndim - 1])
+        log_priors[variable_name(p.name)] = axes, logs
     groups = {
         "log_likelihood": by_row(problem, log_likelihood, 1),
-        "log_prior": log_prior,
+        "log_prior": log_priors,
         "posterior_predictive": predictive(free, count),
     }
     if not any(part.distribution.improper for p in bound.parameters for part in p.law.walk()):
@@ -95,7 +92,7 @@ def _of_a_pymc_model(
 
 def with_all_groups(posterior: Posterior, draws: int | None, seed: int) -> DataTree:
     problem, (chains, length), model = posterior.problem, posterior.shape, posterior.problem.model
-    draws = length if draws is None else check_whole("draws", draws, 1, 100_000)
+    draws = length if draws is None else check_whole("draws", draws, 1, MOST_DRAWS)
     thinned = np.unique(np.arange(draws) * length // draws)
     kept = (np.arange(chains)[:, None] * length + thinned).ravel()
     if len(kept) * (cells := problem.density.observations) > limits.ARRAY_CELLS:

@@ -9,13 +9,12 @@ from scipy.interpolate import PchipInterpolator
 
 from bayesfit.analysis.predictive import prior_rows
 from bayesfit.errors import BayesfitError
-from bayesfit.model.pointwise import log_densities
-from bayesfit.model.values import unknown
+from bayesfit.model.pointwise import log_prior
 from bayesfit.results.overview import has_draws, is_doubtful
 from bayesfit.results.problem import Absent
 from bayesfit.results.result import Result
 from bayesfit.sampling.judging import arviz
-from bayesfit.wrapping.forward import at_draws, forward_draws
+from bayesfit.wrapping.forward import at_draws
 from bayesfit.wrapping.wrapped import Wrapped
 
 _PROFILED = 24
@@ -67,25 +66,14 @@ class Curves:
         return None if roots is None else np.exp(-(roots**2) / 2)
 
     def posterior(self, row: str) -> pd.Series | None:
-        return (
-            smoothed(self.fit.posterior.unwrapped_draws(row).ravel())
-            if has_draws(self.fit)
-            else None
-        )
+        if not has_draws(self.fit):
+            return None
+        return smoothed(self.fit.posterior.unwrapped_draws(row).ravel())
 
     @cached_property
     def prior_draws(self) -> pd.DataFrame:
         try:
-            if not isinstance(model := self.fit.problem.model, Wrapped):
-                return prior_rows(self.fit, _PRIOR_DRAWS)
-            quantities, generator = (
-                self.fit.problem.listed.quantities,
-                np.random.default_rng(self.fit.seed),
-            )
-            names = [quantity.name for quantity in quantities]
-            drawn = forward_draws(model.declared, names, {}, _PRIOR_DRAWS, generator)
-            values = np.hstack([drawn[name].reshape(_PRIOR_DRAWS, -1) for name in names])
-            return pd.DataFrame(values, columns=list(self.fit.problem.listed.names), dtype=float)
+            return prior_rows(self.fit, _PRIOR_DRAWS)
         except BayesfitError:
             return pd.DataFrame(np.nan, index=[0], columns=list(self.fit.problem.listed.names))
 
@@ -112,8 +100,7 @@ class Curves:
             term = next(term for term in model.declared.free if term.name == name)
             (logs,) = at_draws(model.declared, [term.log_density], points)
         else:
-            law = next(p.law for p in model.parameters if p.name == name)
-            logs = log_densities(law, unknown(name, parameter.shape), points, len(grid))
+            logs = log_prior(next(p for p in model.parameters if p.name == name), points, len(grid))
         if logs.shape[1:] != parameter.shape:  # its elements have one density together
             return None
         logs = logs.reshape(len(grid), -1)[:, parameter.rows.index(row)]

@@ -28,12 +28,8 @@ def growth(fit: Result, names: Sequence[str]) -> pd.DataFrame:
     The priors stay those of the whole fit. A subset that cannot be fitted is left out.
     """
     rows = fit.problem.bound.rows
-    columns = [
-        name
-        for line in fit.problem.bound.observed
-        for name in (line.value.columns if line.value else ())
-        if name in rows.kept
-    ]
+    responses = (name for line in fit.problem.bound.observed for name in line.value.columns)
+    columns = [name for name in responses if name in rows.kept]
     longest = max(columns, key=lambda name: len(rows.kept[name]), default=None)
     if longest is None or len(rows.kept[longest]) < 2:
         raise NotComputedError("this fit has one row of data, so there are no rows to add")

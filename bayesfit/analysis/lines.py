@@ -13,7 +13,7 @@ from bayesfit.language.syntax import Statement
 from bayesfit.language.vocabulary import written_arguments
 from bayesfit.model.bound import Bound, Law, Observed
 from bayesfit.model.cutting import with_rows
-from bayesfit.model.laws import support
+from bayesfit.model.laws import fixed_support
 from bayesfit.model.values import Known, walk
 
 _CELLS_AT_A_TIME = 3_000_000  # 24 MB an array, so that memory does not grow with the rows
@@ -59,9 +59,8 @@ def class_labels(line: Observed) -> tuple[str, ...]:
     law = line.law.core
     if law.distribution.support is not CATEGORY:
         return ()
-    last = support(law)[1]
-    assert isinstance(last, Known)
-    return (*line.labels, *map(str, range(len(line.labels), int(last.array) + 1)))
+    last = int(fixed_support(law)[1])
+    return (*line.labels, *map(str, range(len(line.labels), last + 1)))
 
 
 def kept_rows(bound: Bound, line: Observed) -> np.ndarray:

@@ -56,17 +56,13 @@ def predict(
         predictor = Predictor(answer, line, interval == "observation", level, seed, count, groups)
         points = max(predictor.points, count)
         if new is None and not groups:
-            index, chunks = _training_rows(bound, line, points)
+            index, chunks = _training_index(bound, line), _training_chunks(line, points)
         else:
             table = bound.rows.tables[line.value.columns[0]] if new is None else as_table(new)
             call = _predicted_call(bound, line, table, interval == "mean")
-            index, chunks = _new_rows(
-                NewData(bound, table, [call], len(line.data), all_new=bool(groups)),
-                line,
-                call,
-                points,
-            )
-            index = _training_index(bound, line) if new is None else index
+            data = NewData(bound, table, [call], len(line.data), all_new=bool(groups))
+            index = _training_index(bound, line) if new is None else data.index
+            chunks = _new_chunks(data, line, call, points)
         cells = len(index) * count * int(np.prod(predictor.draw_shape))
         if cells > limits.ARRAY_CELLS:
             raise SpecError(
@@ -101,12 +97,9 @@ def predict(
     return _frame(line, index, summary, drawn)
 
 
-def _training_rows(bound: Bound, line: Observed, points: int) -> tuple[pd.Index, Iterator[Chunk]]:
-    chunks = (
-        Chunk(rows, Outcomes(lines.uncensored(part.law), batch_of(part)))
-        for rows, part in lines.in_chunks(line, points)
-    )
-    return _training_index(bound, line), chunks
+def _training_chunks(line: Observed, points: int) -> Iterator[Chunk]:
+    for rows, part in lines.in_chunks(line, points):
+        yield Chunk(rows, Outcomes(lines.uncensored(part.law), batch_of(part)))
 
 
 def _training_index(bound: Bound, line: Observed) -> pd.Index:
@@ -131,23 +124,18 @@ def _predicted_call(bound: Bound, line: Observed, table: Table, only_mean: bool)
     return replace(call, arguments=(), keywords=tuple(written.items()))
 
 
-def _new_rows(
-    data: NewData, line: Observed, call: Call, points: int
-) -> tuple[pd.Index, Iterator[Chunk]]:
-    def chunks() -> Iterator[Chunk]:
-        for rows in data.chunks(lines.rows_at_a_time(line, points)):
-            scope = NewRows(data, rows)
-            law, batch = bind_law(scope, call), (len(rows), *batch_of(line)[1:])
-            described = law_shape(law)[0]
-            if len(described) == len(batch) and described[0] not in (1, len(rows)):
-                raise call.span.error(
-                    "this has a value for each training row, and none for a new one",
-                    "index its parameters by a column, as in a[school]",
-                    DataError,
-                )
-            yield Chunk(rows, Outcomes(law, batch), scope.newcomers)
-
-    return data.index, chunks()
+def _new_chunks(data: NewData, line: Observed, call: Call, points: int) -> Iterator[Chunk]:
+    for rows in data.chunks(lines.rows_at_a_time(line, points)):
+        scope = NewRows(data, rows)
+        law, batch = bind_law(scope, call), (len(rows), *batch_of(line)[1:])
+        described = law_shape(law)[0]
+        if len(described) == len(batch) and described[0] not in (1, len(rows)):
+            raise call.span.error(
+                "this has a value for each training row, and none for a new one",
+                "index its parameters by a column, as in a[school]",
+                DataError,
+            )
+        yield Chunk(rows, Outcomes(law, batch), scope.newcomers)
 
 
 def _frame(line: Observed, index: pd.Index, summary: np.ndarray, drawn: np.ndarray) -> pd.DataFrame:

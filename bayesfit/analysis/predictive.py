@@ -15,6 +15,8 @@ from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.outcomes import Outcomes
 from bayesfit.model.prior_draws import prior_draws, reported
 from bayesfit.results.result import Result
+from bayesfit.wrapping.forward import forward_draws
+from bayesfit.wrapping.wrapped import Wrapped
 
 _RANKED_AMONG = 200  # simulated outcomes, where a law has no distribution function
 _DRAWN_CELLS = 10_000_000  # draws times rows, which bounds the time of a check
@@ -55,26 +57,28 @@ def replicate(
 
 def prior_rows(fit: Result, count: int) -> pd.DataFrame:
     """Draws from the prior, with a column for each row of the tables; NaN where it is flat."""
-    bound = fit.problem.bound
-    draws = prior_draws(bound.parameters, count, np.random.default_rng(fit.seed))
-    return pd.DataFrame(reported(bound, draws, count))
+    model, listed = fit.problem.model, fit.problem.listed
+    generator = np.random.default_rng(fit.seed)
+    if not isinstance(model, Wrapped):
+        return pd.DataFrame(reported(model, prior_draws(model.parameters, count, generator), count))
+    names = [quantity.name for quantity in listed.quantities]
+    drawn = forward_draws(model.declared, names, {}, count, generator)
+    values = np.hstack([drawn[name].reshape(count, -1) for name in names])
+    return pd.DataFrame(values, columns=list(listed.names), dtype=float)
 
 
-def fitted(fit: Result, method: str) -> dict[str, np.ndarray]:
+def fitted(fit: Result, line: Observed, method: str) -> np.ndarray:
     """Each training row's mean without censoring; for classes, the mean of the class's number."""
-    found = {}
+    found, classes = np.empty(line.data.shape), len(lines.class_labels(line))
     with np.errstate(all="ignore"):
         draws, count = typical_draws(fit.answer(method), _posterior_count(fit))
-        for line in fit.problem.bound.observed:
-            classes = len(lines.class_labels(line))
-            found[line.name] = np.empty(line.data.shape)
-            for rows, part in lines.in_chunks(line, count):
-                outcomes = Outcomes(lines.uncensored(part.law), batch_of(part))
-                if classes:
-                    means = outcomes.shares(draws, count, classes) @ np.arange(classes)
-                else:
-                    means = outcomes.mean(draws, count)
-                found[line.name][rows] = means.mean(axis=0)
+        for rows, part in lines.in_chunks(line, count):
+            outcomes = Outcomes(lines.uncensored(part.law), batch_of(part))
+            if classes:
+                means = outcomes.shares(draws, count, classes) @ np.arange(classes)
+            else:
+                means = outcomes.mean(draws, count)
+            found[rows] = means.mean(axis=0)
     return found
 
 

@@ -10,17 +10,12 @@ from scipy import special
 
 from bayesfit.analysis import lines
 from bayesfit.analysis.new_groups import NewGroups, with_new_groups
-from bayesfit.analysis.uncertainty import (
-    DRAWS,
-    Linearized,
-    Neighbourhood,
-    posterior_draws,
-)
+from bayesfit.analysis.uncertainty import DRAWS, Linearized, Neighbourhood, posterior_draws
 from bayesfit.backend.operations import compute
 from bayesfit.binding.new_rows import Newcomer
 from bayesfit.model.bound import Law, Observed
-from bayesfit.model.evaluate import Draws, Evaluator
-from bayesfit.model.laws import support
+from bayesfit.model.evaluate import Draws
+from bayesfit.model.laws import fixed_support
 from bayesfit.model.outcomes import Outcomes, invert
 from bayesfit.model.values import Apply, Known, Value
 from bayesfit.results.point import PointEstimate
@@ -76,10 +71,6 @@ def _linear_predictor(law: Law) -> tuple[Value, str] | None:
     if isinstance(mean, Apply) and mean.operation in _INVERSE_LINKS:
         return mean.operands[0], mean.operation
     return None
-
-
-def _evaluated(value: Value, chunk: Chunk, draws: Draws, count: int) -> np.ndarray:
-    return chunk.outcomes.spread(Evaluator([value])(draws, count)[0])
 
 
 class Predictor:
@@ -196,7 +187,7 @@ class Predictor:
     def _around_estimate(self, chunk: Chunk) -> np.ndarray:
         """Symmetric on the scale of the link, or else on one that keeps the mean in its range."""
         law = chunk.outcomes.law
-        lower, upper = (end.array if isinstance(end, Known) else np.nan for end in support(law))
+        lower, upper = fixed_support(law)
         trials = np.asarray(upper if "n" in law.arguments and np.isfinite(upper).all() else 1.0)
         if trials.ndim and chunk.outcomes.event:
             trials = trials[..., None]
@@ -209,7 +200,7 @@ class Predictor:
 
         def linked(draws: Draws, count: int) -> np.ndarray:
             if direct:
-                return _evaluated(direct[0], chunk, draws, count)
+                return chunk.outcomes.evaluate(direct[0], draws, count)
             means = self.means(chunk, draws, count)
             return compute(link, [means / np.maximum(trials, 1)]) if link else means
 

@@ -5,8 +5,7 @@ import pandas as pd
 import pytensor.tensor as pt
 
 from bayesfit.errors import NotComputedError
-from bayesfit.model.pointwise import log_densities
-from bayesfit.model.values import unknown
+from bayesfit.model.pointwise import log_prior
 from bayesfit.results.overview import has_draws, shifts
 from bayesfit.results.posterior import Posterior
 from bayesfit.results.result import Result
@@ -33,10 +32,9 @@ def sensitivity(fit: Result) -> pd.DataFrame:
     table["prior"] = table["likelihood"] = np.nan
     if has_draws(fit):
         with np.errstate(all="ignore"):
-            for column, logs in zip(
-                ("prior", "likelihood"), _log_densities(fit.posterior), strict=True
-            ):
-                table[column] = _power_scaled(fit.posterior, logs)
+            table["prior"], table["likelihood"] = (
+                _power_scaled(fit.posterior, logs) for logs in _log_densities(fit.posterior)
+            )
     only_map = has_shift & ~np.isfinite(both["mle"]) & np.isfinite(both["map"])
     unmeasured = moved.abs() > 1e-9 * both["mle"].abs()
     table["verdict"] = [
@@ -70,7 +68,7 @@ def _log_densities(posterior: Posterior) -> list[np.ndarray]:
         totals = [sum((term.log_density.sum() for term in terms), pt.zeros(())) for terms in parts]
         return at_draws(model.declared, totals, posterior.free_variables())
     each = (
-        log_densities(p.law, unknown(p.name, p.shape), draws, count).reshape(count, -1).sum(axis=1)
+        log_prior(p, draws, count).reshape(count, -1).sum(axis=1)
         for p in model.with_role("continuous", "choice")
     )
     z = np.hstack([np.zeros((count, 0)), *(draws[name] for name in density.effects)])

@@ -12,7 +12,7 @@ from bayesfit.binding.new_data import training_column
 from bayesfit.data.table import Column, Table
 from bayesfit.language.distributions import BINARY
 from bayesfit.model.bound import Observed
-from bayesfit.model.laws import support
+from bayesfit.model.laws import fixed_support
 from bayesfit.model.values import Known
 from bayesfit.results.result import Result
 
@@ -127,8 +127,7 @@ class Slices:
         """Values that lie about `curve` as `observed` do about `fitted`. They
         keep their difference, ratio or odds ratio, whichever keeps them in their range.
         """
-        ends = support(uncensored(self.line.law))
-        lower, upper = (np.min(end.array) if isinstance(end, Known) else np.nan for end in ends)
+        lower, upper = (end.min() for end in fixed_support(uncensored(self.line.law)))
         with np.errstate(all="ignore"):
             if self.is_share or (lower, upper) == (0, 1):
                 odds = curve * (1 - fitted) / (fitted * (1 - curve))

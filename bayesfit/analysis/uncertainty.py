@@ -3,7 +3,6 @@
 from collections.abc import Collection
 from dataclasses import dataclass
 from functools import cached_property
-from typing import TYPE_CHECKING
 
 import numpy as np
 from scipy import special
@@ -11,6 +10,7 @@ from scipy import special
 from bayesfit.analysis.new_groups import Function
 from bayesfit.binding.new_rows import Newcomer
 from bayesfit.density.marginal import make_objective
+from bayesfit.density.precision import Factor
 from bayesfit.intervals.row_estimates import row_estimates
 from bayesfit.intervals.satterthwaite import find_freedom
 from bayesfit.intervals.small_samples import residual_freedom, t_multiple
@@ -18,9 +18,6 @@ from bayesfit.model.evaluate import Draws
 from bayesfit.optimize.separation import examine
 from bayesfit.results.point import PointEstimate
 from bayesfit.results.posterior import Posterior
-
-if TYPE_CHECKING:
-    from bayesfit.density.precision import Factor
 
 DRAWS = 1000
 _STEP = 0.004
@@ -94,7 +91,7 @@ class Neighbourhood:
         return self.density.parameters(points, choices, self.z) | _typical(newcomers), len(choices)
 
     @cached_property
-    def _factor(self) -> "Factor | None":
+    def _factor(self) -> Factor | None:
         found = self.answer.conditional_at(self.mode.x)
         return None if found is None else found.factor
 

@@ -26,7 +26,7 @@ from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Statement
 from bayesfit.language.vocabulary import distribution_of, inner_law, written_arguments
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
-from bayesfit.model.laws import law_shape, support
+from bayesfit.model.laws import fixed_support, law_shape
 from bayesfit.model.options import Options
 from bayesfit.model.outcomes import with_arguments
 from bayesfit.model.rows import DataRows, select_rows
@@ -163,7 +163,7 @@ class Binder(Scope):
         if distribution.orthogonal:
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
-            return _choice(name, *parameters.listed(self, name, shape, axes, call))
+            return parameters.listed(self, name, shape, axes, call)
         law = bind_law(self, call, may_declare=distribution.increasing)
         law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
@@ -173,12 +173,11 @@ class Binder(Scope):
         if distribution.increasing:
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
-            return _choice(name, *parameters.discrete(name, shape, law, axes))
+            return parameters.discrete(name, shape, law, axes)
         elif self._is_effect(shape, axes, law) or self._is_named_latent(statement, law):
             return Quantity(name, parameters.effect(name, shape, law, axes), "effect")
         elif name in self.options.turns:
-            value, circle = parameters.angle(name, shape, law, axes, self.options.turns[name])
-            return Quantity(name, value, "parameter", circle=circle)
+            return parameters.angle(name, shape, law, axes, self.options.turns[name])
         else:
             value = parameters.add(name, shape, law, axes)
         quantity = Quantity(name, value, "parameter")
@@ -209,10 +208,8 @@ class Binder(Scope):
                 "leave it out",
             )
         held = self.parameters.fresh(f"{name}_centred")
-        value = apply("+", self.parameters.ordered(held, shape, law, ()), self.centres[eta.name])
-        found = self.parameters.found
-        found[held] = replace(found[held], default=name in self.defaults)
-        return Quantity(name, value, "parameter")
+        centred = self.parameters.ordered(held, shape, law, (), default=name in self.defaults)
+        return Quantity(name, apply("+", centred, self.centres[eta.name]), "parameter")
 
     @cached_property
     def _in_likelihood(self) -> set[str]:
@@ -287,8 +284,8 @@ class Binder(Scope):
         if not law.unknowns:
             raise self._mistaken_for_data(line)
         if value.labels and self.has_labels(line.target):
-            declared, last = self.factor(line.target).declared, support(law)[1]
-            if isinstance(last, Known) and last.size == 1 and last.array + 1 == len(declared):
+            declared, last = self.factor(line.target).declared, fixed_support(law)[1]
+            if last.size == 1 and last + 1 == len(declared):
                 value = self.codes(line.target, declared, "")  # the law has the empty classes too
         return observe(self, line, value, law)
 
@@ -368,10 +365,6 @@ class Binder(Scope):
                 end = text.index("\n", statement.span.end)
                 text = "\n".join([text[:end], *lines]) + text[end:]
         return parse(text) if any(self.chosen.values()) else self.spec
-
-
-def _choice(name: str, value: Value, candidates: np.ndarray) -> Quantity:
-    return Quantity(name, value, "choice", candidates=tuple(candidates))
 
 
 def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:

@@ -89,9 +89,7 @@ class Design:
         )
 
     def dense_column(self, position: int) -> Known:
-        picked = self.matrix[:, [position]]
-        picked = picked.toarray() if sparse.issparse(picked) else picked
-        return known(picked[:, 0], rows=True, columns=self.columns)
+        return known(self.select([position]).dense[:, 0], rows=True, columns=self.columns)
 
     @cached_property
     def shares(self) -> np.ndarray:
@@ -184,13 +182,9 @@ def build_design(scope: Scope, coding: Coding, length: int) -> Design:
             "if a column identifies rows or groups, leave it out or write (1 | column)",
             DataError,
         )
-    formula = SimpleFormula(
-        [
-            Product([Lookup(f.name, eval_method="lookup") for f in term] or [_intercept(Lookup)])
-            for term in terms
-        ],
-        _ordering="none",
-    )
+    intercept = [Lookup("1", eval_method="literal")]
+    products = ([Lookup(f.name, eval_method="lookup") for f in term] or intercept for term in terms)
+    formula = SimpleFormula(list(map(Product, products)), _ordering="none")
     step = length if is_sparse else max(_CELLS_AT_A_TIME // max(sum(widths), 1), 1)
     matrix: Any = None
     for start in range(0, length, step):
@@ -229,10 +223,6 @@ def _copy_columns(frame: pd.DataFrame, target: np.ndarray) -> None:
     pairs = list(zip(target.T, (values.to_numpy() for _, values in frame.items()), strict=True))
     # The first touch of fresh memory can take longer than the rest of a fit.
     on_threads(lambda pair: np.copyto(*pair), pairs, worthwhile=target.size > _CELLS_AT_A_TIME / 2)
-
-
-def _intercept(lookup: Any) -> Any:
-    return lookup("1", eval_method="literal")
 
 
 def _has_labels(scope: Scope, factor: Factor) -> bool:

@@ -17,7 +17,7 @@ from bayesfit.errors import DataError
 from bayesfit.language.formula import Factor, GroupTerm
 from bayesfit.language.syntax import Call, Node
 from bayesfit.model.bound import Quantity
-from bayesfit.model.laws import support
+from bayesfit.model.laws import fixed_support
 from bayesfit.model.scope import Scope
 from bayesfit.model.terms import Declared, Encoding, Equations, Term
 from bayesfit.model.values import Axis, Known, Value, apply, known, take, with_axes
@@ -205,8 +205,7 @@ class _GroupBuilder:
                 self.parameters, row, self.size, bind_law(self.scope, node, may_declare=True)
             )
         law = owner.scalar_law(node)
-        ends = [end.array if isinstance(end, Known) else np.inf for end in support(law)]
-        if self.size > 2 or np.abs(ends).max() > 1:
+        if self.size > 2 or not (np.abs(fixed_support(law)) <= 1).all():
             raise node.span.error("this prior does not describe correlations", "write LKJ(2)")
         partial = self.parameters.add(self.parameters.fresh(f"{row}_partial"), (1,), law)
         log_rest = apply("log1p", apply("neg", apply("**", partial, 2.0)))

@@ -1,6 +1,7 @@
 """Distributions with their arguments bound, and the checks on what they are given."""
 
 from collections.abc import Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
@@ -106,9 +107,7 @@ def check_values(
             if not domain.closed:
                 bad = bad | (array == edge)
     if (bad := bad & ~np.asarray(exempt)).any():
-        first = tuple(np.argwhere(bad)[0])
-        number = np.broadcast_to(array, bad.shape)[first]
-        where = f" in {scope.rows.place(value.columns, first[0])}" if value.rows else ""
+        number, where = scope.first_fault(value, bad)
         subject = f"{listing(value.columns)} gives" if value.columns else "this is"
         raise span.error(
             f"{subject} {number:.10g}{where}, but {what} must be {domain.words}",
@@ -123,14 +122,10 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
     what = f"a value of {law.name}"
     check_values(scope, value, distribution.support, arguments, span, what, exempt)
     if distribution.mixture and law.parts:
-        lower, upper = (
-            end.array.item() if isinstance(end, Known) and not end.ndim else None
-            for end in support(law)
-        )
+        ends = {k: v for k, v in zip(("lower", "upper"), support(law), strict=True) if not v.ndim}
         whole = law.core.distribution.discrete
         words = "a whole number that a component can give" if whole else "in a component's range"
-        domain = Domain(words, -np.inf if lower is None else lower, upper or np.inf, True, whole)
-        check_values(scope, value, domain, {}, span, what)
+        check_values(scope, value, Domain(words, "lower", "upper", whole=whole), ends, span, what)
     elif law.parts:
         for name in ("lower", "upper") if distribution.censors else ():
             if isinstance(edge := arguments.get(name), Known):
@@ -140,11 +135,10 @@ def check_observed(scope: Scope, value: Known, law: Law, span: Span, exempt: Any
     if distribution.event_axes and isinstance(total, Known):
         totals = value.array.sum(axis=-1)
         if (wrong := np.abs(totals - total.array) > _SUM_TOLERANCE).any():
-            row = int(wrong.argmax())
-            where = f" in {scope.rows.place(value.columns, row)}" if value.rows else ""
+            number, where = scope.first_fault(replace(value, array=totals), wrong)
             raise span.error(
-                f"{listing(value.columns)} sums to {totals[row]:.10g}{where}, but for {law.name} "
-                f"it must sum to {np.broadcast_to(total.array, totals.shape)[row]:.10g}",
+                f"{listing(value.columns)} sums to {number:.10g}{where}, but for {law.name} "
+                f"it must sum to {np.broadcast_to(total.array, totals.shape)[wrong][0]:.10g}",
                 "correct the values",
                 DataError,
             )

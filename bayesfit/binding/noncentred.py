@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 
 from bayesfit.model.bound import Parameter
-from bayesfit.model.laws import support
+from bayesfit.model.laws import fixed_support
 from bayesfit.model.values import Apply, Known, Unknown, Value, is_operation, walk
 
 _CARRY = ("*", "/", "neg", "take", "@", "flatten")
@@ -22,8 +22,7 @@ def is_standard(parameter: Parameter) -> bool:
 def _is_scale(value: Value, parameters: Mapping[str, Parameter]) -> bool:
     """Whether this is an unknown that cannot be negative, times any data."""
     if isinstance(value, Unknown):
-        lower = support(parameters[value.name].law)[0]
-        return isinstance(lower, Known) and bool((lower.array >= 0).all())
+        return bool((fixed_support(parameters[value.name].law)[0] >= 0).all())
     if not isinstance(value, Apply):
         return False
     if is_operation(value, "exp", "sqrt", "abs"):

@@ -1,6 +1,7 @@
 """Declarations to parameters: choices, covariance matrices, group effects and all the rest."""
 
 from dataclasses import replace
+from itertools import product
 from math import prod
 from typing import Any
 
@@ -9,8 +10,8 @@ import numpy as np
 from bayesfit import limits
 from bayesfit.language.syntax import Node, Operation, Span
 from bayesfit.language.vocabulary import written_arguments
-from bayesfit.model.bound import Circle, Law, Parameter
-from bayesfit.model.laws import make_law, support
+from bayesfit.model.bound import Circle, Law, Parameter, Quantity
+from bayesfit.model.laws import fixed_support, make_law, support
 from bayesfit.model.scope import Scope
 from bayesfit.model.values import (
     Apply,
@@ -20,6 +21,7 @@ from bayesfit.model.values import (
     Unknown,
     Value,
     apply,
+    axis_labels,
     column,
     element,
     is_operation,
@@ -36,7 +38,7 @@ _SUM_TOLERANCE = 1e-3  # for probabilities that were typed to a few places
 
 
 class Parameters:
-    """Collects the free variables of a model. Each method gives the value that the user named."""
+    """Collects the free variables of a model. Each method gives what the user named."""
 
     def __init__(self, taken: set[str], signed_scales: bool = False) -> None:
         self.found: dict[str, Parameter] = {}
@@ -71,9 +73,7 @@ class Parameters:
             )
         return self.add(name, shape, law, axes, role="choice", states=tuple(states))
 
-    def listed(
-        self, scope: Scope, name: str, shape: Shape, axes: Axes, call: Node
-    ) -> tuple[Value, np.ndarray]:
+    def listed(self, scope: Scope, name: str, shape: Shape, axes: Axes, call: Node) -> Quantity:
         """A `Choice`, and its candidates."""
         listed = written_arguments(call)["candidates"]
         assert isinstance(listed, Operation)
@@ -93,28 +93,25 @@ class Parameters:
             )
         law = make_law("Categorical", call.span, p=shares / shares.sum())
         index = self._choice(self.fresh(f"{name}_index"), shape, law, axes, range(len(shares)))
-        return with_axes(apply("take", known(candidates), index), axes), candidates
+        value = with_axes(apply("take", known(candidates), index), axes)
+        return Quantity(name, value, "choice", candidates=tuple(candidates))
 
-    def discrete(self, name: str, shape: Shape, law: Law, axes: Axes) -> tuple[Value, np.ndarray]:
+    def discrete(self, name: str, shape: Shape, law: Law, axes: Axes) -> Quantity:
         """A parameter with a discrete prior, and its candidates."""
-        lower, upper = support(law)
-        if not (isinstance(lower, Known) and isinstance(upper, Known)) or not (
-            np.isfinite(lower.array).all() and np.isfinite(upper.array).all()
-        ):
+        lower, upper = fixed_support(law)
+        if not (np.isfinite(lower).all() and np.isfinite(upper).all()):
             raise law.span.error(
                 f"`{name}` is not in the data, so it is a parameter, and `{law.name}` gives it "
                 "no fixed, finite list of values",
                 "if it is data, check its spelling; if not, list its candidates with Choice({...})",
             )
-        least = int(np.ceil(lower.array.min()))
-        states = range(least, min(int(upper.array.max()), least + limits.CHOICE_COMBINATIONS) + 1)
-        return self._choice(name, shape, law, axes, states), np.array(states, dtype=float)
+        least = int(np.ceil(lower.min()))
+        states = range(least, min(int(upper.max()), least + limits.CHOICE_COMBINATIONS) + 1)
+        value = self._choice(name, shape, law, axes, states)
+        return Quantity(name, value, "choice", candidates=tuple(np.array(states, dtype=float)))
 
-    def ordered(self, name: str, shape: Shape, law: Law, axes: Axes) -> Value:
-        lower, upper = support(law)
-        ends = [
-            e.array.item() if isinstance(e, Known) and e.size == 1 else None for e in (lower, upper)
-        ]
+    def ordered(self, name: str, shape: Shape, law: Law, axes: Axes, **facts: Any) -> Value:
+        ends = [end.item() if end.size == 1 else None for end in fixed_support(law)]
         if len(shape) != 1 or law.core.distribution.discrete:
             raise law.span.error(
                 "`Ordered` makes a vector of continuous values", f"{name}[3] ~ ..."
@@ -123,21 +120,18 @@ class Parameters:
             raise law.span.error(
                 "`Ordered` takes a distribution on all numbers, or all positive ones"
             )
-        return self.add(name, shape, law, axes)
+        return self.add(name, shape, law, axes, **facts)
 
-    def angle(
-        self, name: str, shape: Shape, law: Law, axes: Axes, turn: np.ndarray
-    ) -> tuple[Value, Circle]:
+    def angle(self, name: str, shape: Shape, law: Law, axes: Axes, turn: np.ndarray) -> Quantity:
         """It is held less its `turn`, which moves the cut in its circle by that much."""
-        lower, upper = support(law)
-        assert isinstance(lower, Known)
-        assert isinstance(upper, Known)
+        lower, upper = fixed_support(law)
         if law.distribution.circular:
             centre = apply("+", law.arguments.get("mu", 0.0), known(-turn))
             law = replace(law, arguments={**law.arguments, "mu": centre})
         value = with_axes(apply("+", self.add(name, shape, law, axes), known(turn)), axes)
-        parts = (lower.array, upper.array - lower.array, turn)
-        return value, Circle(*(np.broadcast_to(part, shape) for part in parts))
+        parts = (lower, upper - lower, turn)
+        circle = Circle(*(np.broadcast_to(part, shape) for part in parts))
+        return Quantity(name, value, "parameter", circle=circle)
 
     def standard_normal(self, name: str, length: int, axis: Axis | None, span: Span) -> Value:
         law = make_law("Normal", span, mu=0.0, sigma=1.0)
@@ -264,11 +258,7 @@ def _fixed_precision(matrix: Value | None) -> tuple[Known, Value] | None:
 
 def _cells(axes: Axes, shape: Shape) -> Axis:
     """One axis over all the cells of an array."""
-    each = [
-        axis.labels if axis else tuple(map(str, range(length)))
-        for axis, length in zip(axes or [None] * len(shape), shape, strict=True)
-    ]
-    labels = [", ".join(each[i][at] for i, at in enumerate(cell)) for cell in np.ndindex(shape)]
+    labels = map(", ".join, product(*axis_labels(shape, axes)))
     return Axis(", ".join(axis.name for axis in axes if axis), tuple(labels))
 
 

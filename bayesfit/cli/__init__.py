@@ -1,4 +1,4 @@
-"""The command line: its options, and how it ends. bayesfit/commands.py does the work."""
+"""The command line: its options, and how it ends. commands.py does the work."""
 
 import argparse
 import io

@@ -16,7 +16,7 @@ from bayesfit.model.options import Options
 from bayesfit.model.rows import DataRows
 from bayesfit.model.scope import Scope
 from bayesfit.model.terms import Declared, Equations, Invertible, Term
-from bayesfit.model.values import Axis, Known, Shape, Value
+from bayesfit.model.values import Axis, Known, Shape, Value, axis_labels
 
 
 @dataclass(frozen=True, eq=False)
@@ -180,11 +180,7 @@ class Quantity:
 
     @property
     def labels(self) -> list[tuple[str, ...]]:
-        """The labels along each axis."""
-        return [
-            axis.labels if (axis := self.value.axis(i)) else tuple(map(str, range(length)))
-            for i, length in enumerate(self.value.shape)
-        ]
+        return axis_labels(self.value.shape, self.value.axes)
 
     @cached_property
     def positions(self) -> np.ndarray:

@@ -10,7 +10,16 @@ from bayesfit.errors import DataError
 from bayesfit.language.distributions import DISTRIBUTIONS
 from bayesfit.language.syntax import Span
 from bayesfit.model.bound import Law
-from bayesfit.model.values import Shape, Value, apply, common_shape, describe, known, reported_at
+from bayesfit.model.values import (
+    Known,
+    Shape,
+    Value,
+    apply,
+    common_shape,
+    describe,
+    known,
+    reported_at,
+)
 
 
 def make_law(name: str, span: Span, **arguments: Any) -> Law:
@@ -73,3 +82,9 @@ def support(law: Law) -> tuple[Value, Value]:
         inner_lower = apply("minimum", inner_lower, least)
         inner_upper = apply("maximum", inner_upper, greatest)
     return apply("maximum", lower, inner_lower), apply("minimum", upper, inner_upper)
+
+
+def fixed_support(law: Law) -> tuple[np.ndarray, np.ndarray]:
+    """The same as numbers, with NaN for an end that depends on parameters."""
+    lower, upper = (e.array if isinstance(e, Known) else np.array(np.nan) for e in support(law))
+    return lower, upper

@@ -80,14 +80,12 @@ def _without_random_shapes(outputs: list[Any]) -> list[Any]:
     stand_ins = {}
     for node in toposort(outputs):
         if isinstance(node.op, RandomVariable):
-            stand_ins[node.outputs[1]] = _zeros_like(node)
+            stand_ins[node.outputs[1]] = pt.zeros(_drawn_shape(node), node.outputs[1].dtype)
     return clone_replace(outputs, stand_ins, rebuild_strict=False) if stand_ins else outputs
 
 
-def _zeros_like(node: Any) -> Any:
-    op = node.op
-    shape = op._infer_shape(op.size_param(node), op.dist_params(node))
-    return pt.zeros(tuple(shape), dtype=node.outputs[1].dtype)
+def _drawn_shape(node: Any) -> tuple[Any, ...]:
+    return tuple(node.op._infer_shape(node.op.size_param(node), node.op.dist_params(node)))
 
 
 def _mean(variable: Any) -> Any:
@@ -129,9 +127,9 @@ class Outcomes:
         except (NotImplementedError, TypeError):  # the latter if it takes single values only
             return None
 
-    def spread(self, array: np.ndarray) -> np.ndarray:
-        """Draws of an argument, with a value for each outcome."""
-        return _spread(array, self.batch)
+    def evaluate(self, argument: Value, draws: Draws, count: int) -> np.ndarray:
+        """With a value for each outcome."""
+        return self._run(Evaluator([argument]), draws, count)
 
     def _run(
         self, evaluator: Evaluator | None, draws: Draws, count: int, last: Shape = ()
@@ -306,8 +304,7 @@ class _Sampler:
         inputs = [*graph.inputs, size]
         for node in () if self.loops else nodes:
             if isinstance(op := node.op, RandomVariable):
-                shape = op._infer_shape(op.size_param(node), op.dist_params(node))
-                batch = pt.as_tensor(tuple(shape)[: op.batch_ndim(node)], dtype="int64")
+                batch = pt.as_tensor(_drawn_shape(node)[: op.batch_ndim(node)], dtype="int64")
                 self.steps.append((op, Program(inputs, [batch, *op.dist_params(node)])))
                 inputs = [*inputs, node.outputs[1]]
         if not self.loops:

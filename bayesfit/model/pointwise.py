@@ -5,10 +5,10 @@ from typing import Any
 import numpy as np
 
 from bayesfit.backend.rewrites import prepare
-from bayesfit.model.bound import Law, Observed
+from bayesfit.model.bound import Law, Observed, Parameter
 from bayesfit.model.evaluate import Draws, Evaluator
 from bayesfit.model.graph import Graph
-from bayesfit.model.values import Value
+from bayesfit.model.values import Value, unknown
 
 
 def log_densities(law: Law, value: Value, parameters: Draws, count: int) -> np.ndarray:
@@ -18,6 +18,10 @@ def log_densities(law: Law, value: Value, parameters: Draws, count: int) -> np.n
         return prepare([graph.log_density(law, graph.tensor(value))])
 
     return Evaluator([value], [law], "pointwise", outputs)(parameters, count)[0]
+
+
+def log_prior(parameter: Parameter, draws: Draws, count: int) -> np.ndarray:
+    return log_densities(parameter.law, unknown(parameter.name, parameter.shape), draws, count)
 
 
 def pointwise_loglik(line: Observed, parameters: Draws, count: int) -> np.ndarray:

@@ -193,14 +193,19 @@ class Scope:
             return
         bad = np.isnan(value.array) if allow_infinite else ~np.isfinite(value.array)
         if bad.any():
-            first = np.argwhere(bad)[0]
-            where = f" in {self.rows.place(value.columns, first[0])}" if value.rows else ""
+            number, where = self.first_fault(value, bad)
             source = f" of {listing(value.columns)}" if value.columns else ""
             raise node.span.error(
-                f"this gives {value.array[tuple(first)]}{where}{source}",
+                f"this gives {number}{where}{source}",
                 "correct the value, or keep it inside the function's range",
                 DataError,
             )
+
+    def first_fault(self, value: Known, bad: np.ndarray) -> tuple[float, str]:
+        """The first number that is `bad`, and the words that say in which row, if it has one."""
+        first = tuple(np.argwhere(bad)[0])
+        where = f" in {self.rows.place(value.columns, first[0])}" if value.rows else ""
+        return np.broadcast_to(value.array, bad.shape)[first], where
 
     def evaluate(self, node: Node) -> Value:
         with reported_at(node.span):
@@ -336,14 +341,11 @@ class Scope:
         if not isinstance(positions, Known):
             return positions
         array = positions.array
-        if (
-            bad := (array % 1 != 0) | (array >= length) | (array < -length * (not array.ndim))
-        ).any():
-            first = np.argwhere(bad)[0]
-            where = f" in {self.rows.place(positions.columns, first[0])}" if positions.rows else ""
+        bad = (array % 1 != 0) | (array >= length) | (array < -length * (not array.ndim))
+        if bad.any():
+            number, where = self.first_fault(positions, bad)
             raise node.span.error(
-                f"the index {array[tuple(first)]:g}{where} is not a whole number from 0 to "
-                f"{length - 1}",
+                f"the index {number:g}{where} is not a whole number from 0 to {length - 1}",
                 "indices count from 0; for one parameter a level, declare it as a[column]",
                 DataError,
             )

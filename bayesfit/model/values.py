@@ -3,6 +3,7 @@
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field, replace
+from itertools import zip_longest
 from math import prod
 from typing import Any
 
@@ -109,6 +110,12 @@ def walk(roots: Iterable[Value]) -> Iterator[Value]:
             pending.append((value, True))
             if isinstance(value, Apply):
                 pending += [(operand, False) for operand in reversed(value.operands)]
+
+
+def axis_labels(shape: Shape, axes: tuple[Axis | None, ...]) -> list[tuple[str, ...]]:
+    """Those along each axis. One without levels is numbered."""
+    pairs = zip_longest(shape, axes)
+    return [axis.labels if axis else tuple(map(str, range(length))) for length, axis in pairs]
 
 
 def is_operation(value: Value, *operations: str) -> bool:

@@ -251,3 +251,11 @@ def test_a_hypergeometric_count_gives_the_capture_recapture_estimate():
     candidates = ", ".join(str(n) for n in range(30, 120))
     spec = f"N ~ Choice([{candidates}])\nmarked ~ HyperGeometric(N, 20, 15)"
     assert bf.fit(spec, {"marked": 7}, methods="mle").mle.table.estimate["N"] == 20 * 15 // 7
+
+
+def test_a_mixture_that_ends_at_zero_refuses_a_value_above_it():
+    spec = "w ~ Beta(2, 2)\ny ~ Mixture([w, 1 - w], [Uniform(-1, 0), Uniform(-3, 0)])"
+    with pytest.raises(bf.DataError, match=r"0\.25 in row 3.*a component's range"):
+        bf.Model(spec).loglik({"y": [-0.5, -2, 0.25]}, w=0.4)
+    expected = np.log(0.4 + 0.6 / 3) + np.log(0.6 / 3)
+    assert bf.Model(spec).loglik({"y": [-0.5, -2]}, w=0.4) == pytest.approx(expected)

@@ -12,13 +12,7 @@ from bayesfit.analysis.uncertainty import typical_draws
 from bayesfit.errors import NotComputedError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.results.result import Result
-from bayesfit.views.plots.subjects import (
-    chosen_line,
-    chosen_method,
-    part_names,
-    pick,
-    shown_rows,
-)
+from bayesfit.views.plots.subjects import chosen_line, chosen_method, part_names, pick, shown_rows
 from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, legend, panels
 
 _MOST_DOTS = 4000  # more only hide each other
@@ -33,7 +27,7 @@ _MOST_PANELS = 6  # more would be too small to read
 def residuals(fit: Result, response: str | None = None, *, method: str | None = None) -> Figure:
     line, method = chosen_line(fit, response), chosen_method(fit, method)
     rows = shown_rows(line, len(line.data) if line.weights is None else _MOST_ROWS)[0]
-    means = fitted(fit, method)[line.name][rows].ravel()
+    means = fitted(fit, line, method)[rows].ravel()
     errors = quantile_residuals(fit, method)[line.name][rows].ravel()
     known = np.isfinite(means) & np.isfinite(errors)
     means, errors = means[known], errors[known]
