@@ -1,5 +1,6 @@
 """A model as the user declared it: parsed, but not yet joined to its data."""
 
+import os
 import re
 from collections.abc import Mapping
 from dataclasses import dataclass, field, replace
@@ -131,18 +132,11 @@ def _read(spec: Any) -> SpecFile:
         raise SpecError(
             f"a model is text, a formula or a spec file's path, not {type(spec).__name__}"
         )
-    if isinstance(spec, str):
-        one_line = "\n" not in spec.strip()
-        if not (
-            one_line
-            and (spec.strip().lower().endswith(".toml") or ("~" not in spec and _is_file(spec)))
-        ):
-            return SpecFile(spec)
+    if isinstance(spec, str) and not _is_path(spec):
+        return SpecFile(spec)
     return read_spec_file(Path(spec).expanduser())
 
 
-def _is_file(text: str) -> bool:
-    try:
-        return Path(text).is_file()
-    except (OSError, ValueError):
-        return False
+def _is_path(text: str) -> bool:
+    is_named_so = text.strip().lower().endswith(".toml")
+    return "\n" not in text.strip() and (is_named_so or ("~" not in text and os.path.isfile(text)))

@@ -1,7 +1,6 @@
 """The look that every plot shares. Nothing here changes a global setting, or opens a window."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import AbstractContextManager
 from math import ceil
 from typing import Any
 
@@ -68,11 +67,9 @@ class Picture(Figure):
         return png(self)
 
 
-@contextmanager
-def styled() -> Iterator[None]:
+def styled() -> AbstractContextManager[None]:
     """Make and fill figures inside this."""
-    with mpl.rc_context(_SETTINGS):
-        yield
+    return mpl.rc_context(_SETTINGS)
 
 
 def label(text: object, most: int = 40) -> str:
@@ -92,7 +89,7 @@ def panels(
     return figure, [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
 
 
-def legend(figure: Figure, columns: int = 6) -> None:
+def legend(figure: Figure, columns: int) -> None:
     """One legend for all the panels, below them."""
     entries: dict[str, Any] = {}
     for axes in figure.axes:
@@ -116,13 +113,8 @@ def mark_name(method: str) -> str:
 
 def dots(axes: Axes, x: np.ndarray, y: np.ndarray, name: str | None = None) -> Line2D:
     """Data, smaller and fainter the more there is of it."""
-    size, alpha = (
-        np.interp(len(x), [30, 400, 4000], ends) for ends in ([5, 3.5, 2], [0.8, 0.35, 0.2])
-    )
-    look: dict[str, Any] = {
-        "color": COLOURS["data"],
-        "ms": size,
-        "alpha": alpha,
-        "markeredgewidth": 0,
-    }
-    return axes.plot(x, y, "o", label=name, zorder=1.5, **look)[0]
+    counts, colour = [30, 400, 4000], COLOURS["data"]
+    size = np.interp(len(x), counts, [5, 3.5, 2])
+    alpha = np.interp(len(x), counts, [0.8, 0.35, 0.2])
+    (line,) = axes.plot(x, y, "o", c=colour, ms=size, alpha=alpha, mew=0, label=name, zorder=1.5)
+    return line

@@ -14,7 +14,7 @@ from bayesfit.errors import SpecError, listing, suggest
 from bayesfit.findings import ALARMS, METHOD_NAMES, Finding
 from bayesfit.results.result import Result
 from bayesfit.views.plots import chains, checks, curve, fitted, forest, parameters
-from bayesfit.views.style import COLOURS, label, styled
+from bayesfit.views.style import COLOURS, label, legend, styled
 from bayesfit.views.summary import STATUS_WORDS
 
 _EVERY = tuple(METHOD_NAMES)
@@ -29,6 +29,7 @@ class Kind:
     title: str
     reading: str
     methods: tuple[str, ...] = _EVERY
+    legend_columns: int = 6
 
 
 KINDS = {
@@ -55,6 +56,7 @@ KINDS = {
         "Class densities",
         "Each curve should follow its histogram. Where one curve is above the others, its class "
         "is the most probable.",
+        legend_columns=4,
     ),
     "posterior_predictive": Kind(
         checks.posterior_predictive,
@@ -137,6 +139,7 @@ def plot(fit: Result, kind: str, *subjects: Any, **options: Any) -> Figure:
     # ArviZ's advice is about calls that the user did not make.
     with styled(), np.errstate(all="ignore"), quiet():
         figure = chosen.draw(fit, *map(str, names), **options)
+        legend(figure, chosen.legend_columns)
         _show_findings(figure, fit, chosen.methods)
     return figure
 

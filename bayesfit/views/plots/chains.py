@@ -1,6 +1,7 @@
 """ArviZ's plots of the draws."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
@@ -11,11 +12,10 @@ from bayesfit.results.result import Result
 from bayesfit.sampling.judging import arviz
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
-from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, legend, panels
+from bayesfit.views.style import COLOURS, PALETTE, few_ticks, label, panels
 
 _MOST_PANELS = 12
 _MOST_PAIRED = 5
-_BY_CHAIN = {"color": ["chain"], "overlay": ["chain"]}
 
 
 def _draws(fit: Result, names: Sequence[str], most: int) -> tuple[list[str], DataTree]:
@@ -34,45 +34,39 @@ def _draws(fit: Result, names: Sequence[str], most: int) -> tuple[list[str], Dat
     )
 
 
-def _finish(figure: Figure, fit: Result, names: Sequence[str], rows: list[str]) -> Figure:
-    for axes, row in zip(figure.axes, rows, strict=True):
+def _by_chain(
+    fit: Result, names: Sequence[str], plot: str, visuals: dict[str, Any], thinned: bool = False
+) -> Figure:
+    """That plot of ArviZ's, with a panel for each row."""
+    import arviz_plots
+
+    rows, draws = _draws(fit, names, _MOST_PANELS)
+    figure, every = panels(len(rows))
+    data = draws["posterior"].to_dataset()
+    if thinned:  # ArviZ's test of ranks takes the draws as independent, so they must nearly be
+        ess = np.nanmin(fit.posterior.sample.ess)  # type: ignore[arg-type]
+        step = int(np.clip(round(fit.posterior.size / ess), 1, 10))
+        draws = draws.isel(draw=slice(None, None, step))
+    getattr(arviz_plots, plot)(
+        draws,
+        sample_dims=SAMPLED,
+        plot_collection=collection(data, every, color=["chain"], overlay=["chain"]),
+        visuals=visuals | {"title": False},
+    )
+    for axes, row in zip(every, rows, strict=True):
         axes.set_title(label(row))
     for chain, colour in enumerate(PALETTE[: fit.posterior.shape[0]]):
-        figure.axes[0].plot([], [], color=colour, label=f"chain {chain}")
+        every[0].plot([], [], color=colour, label=f"chain {chain}")
     note_omitted(figure, fit, names, _MOST_PANELS)
-    legend(figure)
     return figure
 
 
 def trace(fit: Result, *names: str) -> Figure:
-    from arviz_plots import plot_trace
-
-    rows, draws = _draws(fit, names, _MOST_PANELS)
-    figure, every = panels(len(rows))
-    plot_trace(
-        draws,
-        sample_dims=SAMPLED,
-        plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
-        visuals={"trace": {"width": 0.5, "alpha": 0.7}, "title": False},
-    )
-    return _finish(figure, fit, names, rows)
+    return _by_chain(fit, names, "plot_trace", {"trace": {"width": 0.5, "alpha": 0.7}})
 
 
 def rank(fit: Result, *names: str) -> Figure:
-    from arviz_plots import plot_rank
-
-    rows, draws = _draws(fit, names, _MOST_PANELS)
-    figure, every = panels(len(rows))
-    # ArviZ's test takes the draws as independent, so they are thinned until they nearly are.
-    ess = np.nanmin(fit.posterior.sample.ess)  # type: ignore[arg-type]
-    step = int(np.clip(round(fit.posterior.size / ess), 1, 10))
-    plot_rank(
-        draws.isel(draw=slice(None, None, step)),
-        sample_dims=SAMPLED,
-        plot_collection=collection(draws["posterior"].to_dataset(), every, **_BY_CHAIN),
-        visuals={"ecdf_lines": {"width": 1}, "title": False},
-    )
-    return _finish(figure, fit, names, rows)
+    return _by_chain(fit, names, "plot_rank", {"ecdf_lines": {"width": 1}}, thinned=True)
 
 
 def pairs(fit: Result, *names: str) -> Figure:
@@ -109,7 +103,6 @@ def pairs(fit: Result, *names: str) -> Figure:
     if divergences := fit.posterior.divergences:
         every[0].plot([], [], "o", color=COLOURS["alarm"], label=f"divergent ({divergences:,})")
     note_omitted(figure, fit, names, _MOST_PAIRED)
-    legend(figure)
     return figure
 
 
@@ -138,5 +131,4 @@ def energy(fit: Result) -> Figure:
         axes.plot([], [], color=colour, label=part)
     bfmi = ", ".join(f"{value:.2f}" for value in arviz().bfmi(energies))
     axes.set(title=f"BFMI by chain: {bfmi}", xlabel="energy, centred")
-    legend(figure)
     return figure

@@ -18,7 +18,7 @@ from bayesfit.model.values import known
 from bayesfit.results.result import Result
 from bayesfit.views.plots.arviz_bridge import SAMPLED, collection, tree
 from bayesfit.views.plots.subjects import chosen_line, cut_short, part_names, pick, shown_rows
-from bayesfit.views.style import COLOURS, label, legend, panels
+from bayesfit.views.style import COLOURS, label, panels
 from bayesfit.wrapping.forward import forward_draws
 from bayesfit.wrapping.wrapped import Wrapped
 
@@ -129,7 +129,6 @@ def _checks(fit: Result, line: Observed, source: Source) -> Figure:
     every[0].plot([], [], color=COLOURS[source], label=f"simulated from the {source}")
     if len(rows) < round(line.count):
         every[0].set_title(f"{len(rows):,} of {line.count:,.0f} rows, at random")
-    legend(figure)
     return figure
 
 
@@ -192,9 +191,8 @@ def _single(check: _Check, is_discrete: bool) -> None:
 def _distribution(check: _Check, kind: str) -> None:
     low, high = _limits(check)
     if kind == "kde":
-        simulated = np.where(
-            (check.simulated < low) | (check.simulated > high), np.nan, check.simulated
-        )
+        beyond = (check.simulated < low) | (check.simulated > high)
+        simulated = np.where(beyond, np.nan, check.simulated)
     else:
         simulated = np.clip(check.simulated, low - 0.05 * (high - low), high + 0.05 * (high - low))
     smoothing = {"bw": "silverman", "bw_fct": 1.2} if kind == "kde" else {}
@@ -236,13 +234,8 @@ def _rootogram(check: _Check, line: Observed) -> None:
         },
     )
     unseen = np.setdiff1d(np.arange(np.ceil(low), high + 0.5), check.observed)
-    look: dict[str, Any] = {
-        "color": COLOURS["data"],
-        "ms": 4.7,
-        "clip_on": False,
-        "in_layout": False,
-    }
-    check.axes.plot(unseen, np.zeros(len(unseen)), "o", **look)
+    zeros, colour = np.zeros(len(unseen)), COLOURS["data"]
+    check.axes.plot(unseen, zeros, "o", color=colour, ms=4.7, clip_on=False, in_layout=False)
     check.axes.xaxis.set_major_locator(MaxNLocator(integer=True))
     if line.labels:
         names = [label(name, 14) for name in line.labels]

@@ -22,7 +22,7 @@ from bayesfit.views.plots.subjects import (
     shown_rows,
     usable_methods,
 )
-from bayesfit.views.style import COLOURS, DASHES, MARKERS, dots, label, legend, mark_name, panels
+from bayesfit.views.style import COLOURS, DASHES, MARKERS, dots, label, mark_name, panels
 
 _MOST_PANELS = 12  # more would be too small to read
 _MOST_LEVELS = 30  # along an axis, before their labels collide
@@ -86,7 +86,6 @@ def curve(
     if len(parts) == 1:
         every[0].autoscale(axis="y")
     _note_held(figure, slices, varying, typical)
-    legend(figure)
     return figure
 
 

@@ -13,7 +13,7 @@ from bayesfit.errors import NotComputedError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.results.result import Result
 from bayesfit.views.plots.subjects import chosen_line, chosen_method, part_names, pick, shown_rows
-from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, legend, panels
+from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, panels
 
 _MOST_DOTS = 4000  # more only hide each other
 _MOST_ROWS = 200_000  # more would not change a histogram
@@ -45,7 +45,6 @@ def residuals(fit: Result, response: str | None = None, *, method: str | None = 
     name = label(", ".join(part_names(fit, line)), 28)
     scatter.set(xlabel=f"fitted {name} ({METHOD_NAMES[method]})", ylabel="quantile residual")
     _normal_plot(quantiles, np.sort(errors))
-    legend(figure)
     return figure
 
 
@@ -96,12 +95,10 @@ def classes(
             own = rows[factor.values[rows] == code]
             heights = np.histogram(observed[own, part], edges)[0] / len(rows) / np.diff(edges)
             axes.stairs(heights, edges, fill=True, color=colour, alpha=0.25)
-            if (
-                curve := smoothed(simulated[:, own[: _MOST_ROWS // wanted], part].ravel())
-            ) is not None:
+            curve = smoothed(simulated[:, own[: _MOST_ROWS // wanted], part].ravel())
+            if curve is not None:
                 area = np.trapezoid(curve, curve.index) * len(rows) / len(own)
                 text = label(f"{factor.name} = {name}", 28)
                 axes.plot(curve.index, curve / area, color=colour, linewidth=2, label=text)
         axes.set(xlabel=label(names[part]), ylabel=f"share × density ({METHOD_NAMES[method]})")
-    legend(figure, 4)
     return figure

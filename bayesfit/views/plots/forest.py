@@ -14,7 +14,7 @@ from bayesfit.results.overview import answer_rows
 from bayesfit.results.result import Result
 from bayesfit.views.lettering import percent
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted, pick, usable_methods
-from bayesfit.views.style import COLOURS, MARKERS, label, legend, mark_name, panels
+from bayesfit.views.style import COLOURS, MARKERS, label, mark_name, panels
 from bayesfit.views.summary import STATUS_WORDS
 
 _MOST_ROWS = 240
@@ -27,19 +27,18 @@ def forest(fit: Result, *names: str) -> Figure:
     rows = chosen_rows(fit, names, _MOST_ROWS)
     answers = {method: answer_rows(fit, method, rows) for method in fit.methods}
     parts = np.array_split(np.arange(len(rows)), -(-len(rows) // _IN_A_COLUMN))
-    size = (
-        7.0 if len(parts) == 1 else 4.6,
-        0.7 + max(0.27 * len(parts[0]), min(0.5 * len(parts[0]), 3)),
-    )
-    figure, every = panels(len(parts), 2, size)
+    height = 0.7 + max(0.27 * len(parts[0]), min(0.5 * len(parts[0]), 3))
+    figure, every = _panels(len(parts), height)
     for axes, part in zip(every, parts, strict=True):
-        _named_rows(
-            axes, {m: table.iloc[part] for m, table in answers.items()}, [rows[i] for i in part]
-        )
+        own = {method: table.iloc[part] for method, table in answers.items()}
+        _named_rows(axes, own, [rows[i] for i in part])
         axes.set_xlabel(f"estimate and {percent(fit.level)} interval")
     note_omitted(figure, fit, names, len(rows))
-    legend(figure)
     return figure
+
+
+def _panels(count: int, height: float) -> tuple[Figure, list[Axes]]:
+    return panels(count, 2, (7.0 if count == 1 else 4.6, height))
 
 
 def _named_rows(axes: Axes, answers: dict[str, pd.DataFrame], names: Sequence[str]) -> None:
@@ -60,12 +59,8 @@ def _named_rows(axes: Axes, answers: dict[str, pd.DataFrame], names: Sequence[st
             words = STATUS_WORDS[table["status"].iloc[place]]
             notes.setdefault(place, []).append(f"{METHOD_NAMES[method]} {words}")
     for place, texts in notes.items():
-        beside: dict[str, Any] = {
-            "xycoords": axes.get_yaxis_transform(),
-            "va": "center",
-            "fontsize": 7,
-        }
-        axes.annotate("\n".join(texts), (1.02, place), color=COLOURS["alarm"], **beside)
+        text, colour, beside = "\n".join(texts), COLOURS["alarm"], axes.get_yaxis_transform()
+        axes.annotate(text, (1.02, place), xycoords=beside, color=colour, va="center", fontsize=7)
     for place in places[::2]:
         axes.axhspan(place - 0.5, place + 0.5, color="#F3F3F3", linewidth=0, zorder=0)
     if low < 0 < high:
@@ -97,7 +92,7 @@ def effects(fit: Result, *names: str) -> Figure:
     chosen = chosen[:6]
     named = [len(q.rows) for q in chosen if len(q.rows) <= _MOST_NAMED_GROUPS]
     height = max(3.4, 0.9 + 0.27 * max(named, default=0))
-    figure, every = panels(len(chosen), 2, (7.0 if len(chosen) == 1 else 4.6, height))
+    figure, every = _panels(len(chosen), height)
     for axes, quantity in zip(every, chosen, strict=True):
         ranking = answer_rows(fit, methods[-1], quantity.rows).sort_values("estimate")
         axes.set_title(label(quantity.name))
@@ -108,7 +103,6 @@ def effects(fit: Result, *names: str) -> Figure:
         groups = [row.removeprefix(f"{quantity.name}[").removesuffix("]") for row in rows]
         _named_rows(axes, {method: answer_rows(fit, method, rows) for method in methods}, groups)
         axes.set_xlabel(f"effect and {percent(fit.level)} interval")
-    legend(figure)
     return figure
 
 

@@ -1,7 +1,5 @@
 """Plots with a panel for each parameter."""
 
-from typing import Any
-
 import numpy as np
 import pandas as pd
 from matplotlib.axes import Axes
@@ -19,16 +17,7 @@ from bayesfit.results.result import Result
 from bayesfit.views.lettering import percent
 from bayesfit.views.plots.forest import forest
 from bayesfit.views.plots.subjects import chosen_rows, note_omitted
-from bayesfit.views.style import (
-    COLOURS,
-    DASHES,
-    MARKERS,
-    few_ticks,
-    label,
-    legend,
-    mark_name,
-    panels,
-)
+from bayesfit.views.style import COLOURS, DASHES, MARKERS, few_ticks, label, mark_name, panels
 from bayesfit.views.summary import STATUS_WORDS
 
 _MOST_PANELS = 12
@@ -51,7 +40,6 @@ def compare(fit: Result, *names: str) -> Figure:
             _densities(axes, curves, row, own)
             _marks(axes, own)
         _explain_gaps(axes, own)
-    legend(figure)
     return figure
 
 
@@ -184,7 +172,6 @@ def profile(fit: Result, *names: str) -> Figure:
         axes.axhline(cutoff, color=COLOURS["data"], ls=":", label=f"{percent(fit.level)} cutoff")
         axes.xaxis.set_major_locator(few_ticks())
     note_omitted(figure, fit, names, _MOST_PANELS)
-    legend(figure)
     return figure
 
 
@@ -197,21 +184,15 @@ def convergence(fit: Result, *names: str) -> Figure:
     table.loc[absent, ["estimate", "lower", "upper"]] = np.nan
     figure, every = panels(len(rows))
     for axes, row in zip(every, rows, strict=True):
-        own = {
-            method: table[(table["name"] == row) & (table["method"] == method)]
-            for method in fit.methods
-        }
-        for method, path in own.items():
-            style: dict[str, Any] = {
-                "color": COLOURS[method],
-                "marker": MARKERS[method],
-                "ls": DASHES[method],
-            }
-            axes.plot(path["rows"], path["estimate"], ms=4, label=mark_name(method), **style)
-        method, band = list(own.items())[-1]
+        for method in fit.methods:
+            path = table[(table["name"] == row) & (table["method"] == method)]
+            style, colour = MARKERS[method] + DASHES[method], COLOURS[method]
+            name = mark_name(method)
+            axes.plot(path["rows"], path["estimate"], style, color=colour, ms=4, label=name)
+        # The band is the last method's.
         name = f"{METHOD_NAMES[method]} {percent(fit.level)} interval"
-        ends = band["rows"], band["lower"], band["upper"]
-        axes.fill_between(*ends, color=COLOURS[method], alpha=0.14, linewidth=0, label=name)
+        ends = path["rows"], path["lower"], path["upper"]
+        axes.fill_between(*ends, color=colour, alpha=0.14, linewidth=0, label=name)
         counts = np.unique(table["rows"])
         axes.set(xlim=(counts[0] / 1.15, counts[-1] * 1.15), xscale="log")
         axes.set(title=label(row), xlabel="rows used")
@@ -220,5 +201,4 @@ def convergence(fit: Result, *names: str) -> Figure:
             major_formatter=StrMethodFormatter("{x:,.0f}"), minor_formatter=NullFormatter()
         )
     note_omitted(figure, fit, names, len(rows))
-    legend(figure)
     return figure
