@@ -1,6 +1,7 @@
 """Joins a spec to its data."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -296,15 +297,12 @@ class Binder(Scope):
             suggest(name, columns, f"use it or remove it; {self.rows.source.contents}"),
         )
 
-    @cached_property
-    def _needed(self) -> set[str]:
-        return {name for line in self.lines for name in reachable(self.spec, line, self.rows)}
-
     def _check_names(self) -> None:
         """Undefined names first: they are the cause when a parameter also looks unused."""
         statements = self.spec.statements
         mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
-        unused = [s for s in statements if s.random and s.name not in self._needed]
+        needed = {name for line in self.lines for name in reachable(self.spec, line, self.rows)}
+        unused = [s for s in statements if s.random and s.name not in needed]
         defined = {*self.spec.declarations, *self.rows.tables, "None"}
         for statement in statements if self.lines else ():
             if not as_linear(statement) and statement.row is None:
@@ -379,11 +377,9 @@ def _full_shape(statement: Statement, declared: Shape, each_level: bool, law: La
         return batch + event
     if event and (declared[-1:] != event or each_level):
         declared += event
-    try:
+    with suppress(ValueError):
         if np.broadcast_shapes(declared, batch + event) == declared:
             return declared
-    except ValueError:
-        pass
     raise statement.span.error(
         f"`{statement.name}` is declared with the shape {declared}, but its prior has the shape "
         f"{batch + event}",

@@ -12,7 +12,7 @@ from bayesfit.language.spec import Spec
 from bayesfit.language.syntax import Call, Name, Node, Operation, Statement
 from bayesfit.language.vocabulary import written_arguments
 from bayesfit.model.scope import Scope
-from bayesfit.model.values import Known, Value
+from bayesfit.model.values import Known
 
 _TO_PROBABILITY = ("invlogit", "invprobit", "invcloglog", "softmax")
 _LOG_ODDS_ARGUMENTS = ("logit_p", "eta")
@@ -83,11 +83,6 @@ def infer_units(
     return None
 
 
-def _trials(scope: Scope, law: Call) -> Value | None:
-    trials = written_arguments(law).get("n")
-    return None if trials is None else scope.evaluate(trials)
-
-
 def _along(scope: Scope, path: list[Node], line: Statement, response: Known) -> Units | None:
     top = next(i for i, node in enumerate(path) if _step(node) in DISTRIBUTIONS)
     law = path[top]
@@ -111,17 +106,14 @@ def _along(scope: Scope, path: list[Node], line: Statement, response: Known) -> 
         divisions = sum(_step(node) == "/" and node.children[1] is below for node, below in steps)
         sign = (-1) ** (divisions + is_rate)
         size = sd if argument in _SPREAD_ARGUMENTS else abs(mean) if argument in _MEANS else 1.0
-        if argument == "p" and isinstance(trials := _trials(scope, law), Known):
+        written = written_arguments(law).get("n") if argument == "p" else None
+        if written and isinstance(trials := scope.evaluate(written), Known):
             size /= float(np.mean(trials.array)) or 1.0
         size = abs(mean) if is_rate else size
         centre = sign * np.log(size or _SMALL_MEAN)
         return Units("log", centre) if plain else Units("log", spread=_VAGUE_LOG_SPREAD)
     if not steps:
-        return (
-            Units("identity", mean, sd)
-            if argument not in _SPREAD_ARGUMENTS
-            else Units("identity", sd, sd)
-        )
+        return Units("identity", sd if argument in _SPREAD_ARGUMENTS else mean, sd)
     for node in beside:
         subject = node.children[0] if _step(node) == "neg" else node
         if scope.is_column(subject):

@@ -226,8 +226,8 @@ class Scope:
                     return self._apply(symbol, node, operands)
                 case Call(function="mean" | "sum"):
                     return self._reduce(node)
-                case Call(function="ordered"):
-                    return self._ordered(node)
+                case Call(function="ordered", arguments=(subject, listed)):
+                    return self.codes(subject, self.labels(listed), "add it to the list")
                 case Call(function=function, arguments=arguments):
                     return self._apply(function, node, arguments)
         raise node.span.error(
@@ -263,10 +263,6 @@ class Scope:
         matches = np.array([level == label.value for level in found.levels])
         matches = matches[found.values.astype(int)] == (node.symbol == "==")
         return known(matches, rows=True, columns=(found.name,))
-
-    def _ordered(self, node: Call) -> Value:
-        subject, listed = node.arguments
-        return self.codes(subject, self.labels(listed), "add it to the list")
 
     def labels(self, node: Node) -> tuple[str, ...]:
         entries = node.operands if isinstance(node, Operation) and node.symbol == "list" else ()

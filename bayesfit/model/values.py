@@ -133,19 +133,17 @@ def common_shape(values: Sequence[Value], shapes: Sequence[Shape] | None = None)
     """The shape to which `values` broadcast, taking `shapes` for theirs if given."""
     pairs = list(zip(values, shapes or [value.shape for value in values], strict=True))
     common: Shape = ()
-    widest = pairs[0][0] if pairs else None
+    widest = Value(shape=common)
     for value, shape in pairs:
         try:
             wider = np.broadcast_shapes(common, shape)
         except ValueError:
-            assert widest is not None
             raise _unequal(widest, value) from None
         common, widest = wider, (value if wider != common else widest)
     full = [(value, shape) for value, shape in pairs if shape and len(shape) == len(common)]
     by_row = [value for value, _ in full if value.rows]
     for value, shape in full:
         if value.rows and shape[0] != common[0]:
-            assert widest is not None
             raise _unequal(widest, value)
         if by_row and not value.rows and (axis := value.axis(0)):
             raise MismatchError(

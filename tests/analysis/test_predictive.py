@@ -27,7 +27,7 @@ def test_repeats_have_the_predictive_moments(fit):
 
 
 def test_residuals_of_a_normal_are_standardized(fit):
-    assert_allclose(predictive.fitted(fit, "mle")["y"], Y.mean())
+    assert_allclose(predictive.fitted(fit, fit.problem.bound.observed[0], "mle"), Y.mean())
     assert_allclose(predictive.quantile_residuals(fit, "mle")["y"], (Y - Y.mean()) / 2, atol=1e-6)
 
 
