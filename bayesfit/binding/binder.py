@@ -1,6 +1,7 @@
 """Joins a spec to its data."""
 
 from collections.abc import Collection
+from contextlib import suppress
 from dataclasses import replace
 from functools import cached_property
 from math import prod
@@ -11,22 +12,22 @@ import numpy as np
 from bayesfit import limits
 from bayesfit.binding.correlations import Covariance
 from bayesfit.binding.latent import find_latent
-from bayesfit.binding.laws import bind_law, written_arguments
+from bayesfit.binding.laws import bind_law
 from bayesfit.binding.linear import bind_linear
 from bayesfit.binding.linear_context import LinearContext
 from bayesfit.binding.noncentred import non_centred
 from bayesfit.binding.observed import observe, stand_in
 from bayesfit.binding.parameters import Axes, Parameters, too_many_parameters
 from bayesfit.binding.units import infer_units, response_of
-from bayesfit.binding.uses import factor_names, is_defined, is_observed, reachable
+from bayesfit.binding.uses import is_defined, is_observed, reachable
 from bayesfit.data.table import Table
 from bayesfit.errors import BayesfitError, SpecError, listing, suggest
 from bayesfit.language.distributions import BINARY, CATEGORY
 from bayesfit.language.spec import Spec, as_linear, parse
 from bayesfit.language.syntax import Call, Name, Statement
-from bayesfit.language.vocabulary import distribution_of
+from bayesfit.language.vocabulary import distribution_of, inner_law, written_arguments
 from bayesfit.model.bound import Bound, Law, Observed, Quantity
-from bayesfit.model.laws import law_shape, support
+from bayesfit.model.laws import fixed_support, law_shape
 from bayesfit.model.options import Options
 from bayesfit.model.outcomes import with_arguments
 from bayesfit.model.rows import DataRows, select_rows
@@ -53,7 +54,7 @@ def bind(spec: Spec, table: Table, options: Options) -> Bound:
     rest = [reachable(spec, s, table) - used for s in spec.statements if s.name not in used]
     columns = [[name for name in table.names if name in names] for names in (*lines, *rest)]
     columns = [[n for n in names if not is_defined(spec, n)] for names in columns]
-    rows = select_rows(table, columns, factor_names(spec), options)
+    rows = select_rows(table, columns, spec.factors, options)
     return Binder(spec, rows, options).bind()
 
 
@@ -156,15 +157,14 @@ class Binder(Scope):
         return per_level(value, self.factor(index).values.astype(int), index.name)
 
     def _parameter(self, statement: Statement) -> Quantity:
-        name, call, parameters = statement.name, statement.right, self.parameters
-        assert isinstance(call, Call)
+        name, call, parameters = statement.name, statement.law, self.parameters
         (shape, axes), distribution = self.extent(statement), distribution_of(call)
         if call.function == "Covariance":
             return self._covariance(name, shape, call)
         if distribution.orthogonal:
             return self._centred_cutpoints(statement, shape)
         if call.function == "Choice":
-            return _choice(name, *parameters.listed(self, name, shape, axes, call))
+            return parameters.listed(self, name, shape, axes, call)
         law = bind_law(self, call, may_declare=distribution.increasing)
         law = with_arguments(law, lambda value, _: self._by_level(value, statement))
         # `p[colour] ~ Dirichlet(...)` is one share for each level if `colour` is what p describes.
@@ -174,12 +174,11 @@ class Binder(Scope):
         if distribution.increasing:
             value = parameters.ordered(name, shape, law, axes)
         elif law.core.distribution.discrete:
-            return _choice(name, *parameters.discrete(name, shape, law, axes))
+            return parameters.discrete(name, shape, law, axes)
         elif self._is_effect(shape, axes, law) or self._is_named_latent(statement, law):
             return Quantity(name, parameters.effect(name, shape, law, axes), "effect")
         elif name in self.options.turns:
-            value, circle = parameters.angle(name, shape, law, axes, self.options.turns[name])
-            return Quantity(name, value, "parameter", circle=circle)
+            return parameters.angle(name, shape, law, axes, self.options.turns[name])
         else:
             value = parameters.add(name, shape, law, axes)
         quantity = Quantity(name, value, "parameter")
@@ -197,7 +196,7 @@ class Binder(Scope):
 
     def _centred_cutpoints(self, statement: Statement, shape: Shape) -> Quantity:
         """Their prior is about their distances from the predictor at the columns' means."""
-        name, inner = statement.name, written_arguments(statement.right)["dist"]
+        name, inner = statement.name, inner_law(statement.law)
         calls = (written_arguments(line.right) for line in self.lines)
         users = (call.get("eta") for call in calls if call.get("cutpoints") == statement.target)
         if isinstance(eta := next(users, None), Name):
@@ -210,21 +209,14 @@ class Binder(Scope):
                 "leave it out",
             )
         held = self.parameters.fresh(f"{name}_centred")
-        value = apply("+", self.parameters.ordered(held, shape, law, ()), self.centres[eta.name])
-        found = self.parameters.found
-        found[held] = replace(found[held], default=name in self.defaults)
-        return Quantity(name, value, "parameter")
+        centred = self.parameters.ordered(held, shape, law, (), default=name in self.defaults)
+        return Quantity(name, apply("+", centred, self.centres[eta.name]), "parameter")
 
     @cached_property
     def _in_likelihood(self) -> set[str]:
         """The names that an observed line uses, not through a prior."""
-        found: set[str] = set()
-        pending = list(self.lines)
-        while pending:
-            names = {node.name for node in self.spec.mentions(pending.pop())} - found
-            pending += [self.spec.declarations[n] for n in names if is_defined(self.spec, n)]
-            found |= names
-        return found
+        declared = self.spec.declarations  # taken as data, so that no prior is followed
+        return {name for line in self.lines for name in reachable(self.spec, line, declared)}
 
     def _is_effect(self, shape: Shape, axes: Axes, law: Law) -> bool:
         """A plain vector is an effect only if its prior has a parameter of its own: one that
@@ -293,8 +285,8 @@ class Binder(Scope):
         if not law.unknowns:
             raise self._mistaken_for_data(line)
         if value.labels and self.has_labels(line.target):
-            declared, last = self.factor(line.target).declared, support(law)[1]
-            if isinstance(last, Known) and last.size == 1 and last.array + 1 == len(declared):
+            declared, last = self.factor(line.target).declared, fixed_support(law)[1]
+            if last.size == 1 and last + 1 == len(declared):
                 value = self.codes(line.target, declared, "")  # the law has the empty classes too
         return observe(self, line, value, law)
 
@@ -305,15 +297,12 @@ class Binder(Scope):
             suggest(name, columns, f"use it or remove it; {self.rows.source.contents}"),
         )
 
-    @cached_property
-    def _needed(self) -> set[str]:
-        return {name for line in self.lines for name in reachable(self.spec, line, self.rows)}
-
     def _check_names(self) -> None:
         """Undefined names first: they are the cause when a parameter also looks unused."""
         statements = self.spec.statements
         mentioned = {node.name for s in statements for node in self.spec.mentions(s)}
-        unused = [s for s in statements if s.random and s.name not in self._needed]
+        needed = {name for line in self.lines for name in reachable(self.spec, line, self.rows)}
+        unused = [s for s in statements if s.random and s.name not in needed]
         defined = {*self.spec.declarations, *self.rows.tables, "None"}
         for statement in statements if self.lines else ():
             if not as_linear(statement) and statement.row is None:
@@ -376,10 +365,6 @@ class Binder(Scope):
         return parse(text) if any(self.chosen.values()) else self.spec
 
 
-def _choice(name: str, value: Value, candidates: np.ndarray) -> Quantity:
-    return Quantity(name, value, "choice", candidates=tuple(candidates))
-
-
 def _is_about_effects(quantity: Quantity, effects: set[str]) -> bool:
     return not effects.isdisjoint(quantity.value.unknowns) and (
         quantity.kind == "named" or isinstance(quantity.value, Unknown)
@@ -392,11 +377,9 @@ def _full_shape(statement: Statement, declared: Shape, each_level: bool, law: La
         return batch + event
     if event and (declared[-1:] != event or each_level):
         declared += event
-    try:
+    with suppress(ValueError):
         if np.broadcast_shapes(declared, batch + event) == declared:
             return declared
-    except ValueError:
-        pass
     raise statement.span.error(
         f"`{statement.name}` is declared with the shape {declared}, but its prior has the shape "
         f"{batch + event}",

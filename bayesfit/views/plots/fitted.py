@@ -12,14 +12,8 @@ from bayesfit.analysis.uncertainty import typical_draws
 from bayesfit.errors import NotComputedError
 from bayesfit.findings import METHOD_NAMES
 from bayesfit.results.result import Result
-from bayesfit.views.plots.subjects import (
-    chosen_line,
-    chosen_method,
-    part_names,
-    pick,
-    shown_rows,
-)
-from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, legend, panels
+from bayesfit.views.plots.subjects import chosen_line, chosen_method, part_names, pick, shown_rows
+from bayesfit.views.style import COLOURS, PALETTE, dots, few_ticks, label, panels
 
 _MOST_DOTS = 4000  # more only hide each other
 _MOST_ROWS = 200_000  # more would not change a histogram
@@ -33,7 +27,7 @@ _MOST_PANELS = 6  # more would be too small to read
 def residuals(fit: Result, response: str | None = None, *, method: str | None = None) -> Figure:
     line, method = chosen_line(fit, response), chosen_method(fit, method)
     rows = shown_rows(line, len(line.data) if line.weights is None else _MOST_ROWS)[0]
-    means = fitted(fit, method)[line.name][rows].ravel()
+    means = fitted(fit, line, method)[rows].ravel()
     errors = quantile_residuals(fit, method)[line.name][rows].ravel()
     known = np.isfinite(means) & np.isfinite(errors)
     means, errors = means[known], errors[known]
@@ -51,7 +45,6 @@ def residuals(fit: Result, response: str | None = None, *, method: str | None = 
     name = label(", ".join(part_names(fit, line)), 28)
     scatter.set(xlabel=f"fitted {name} ({METHOD_NAMES[method]})", ylabel="quantile residual")
     _normal_plot(quantiles, np.sort(errors))
-    legend(figure)
     return figure
 
 
@@ -102,12 +95,10 @@ def classes(
             own = rows[factor.values[rows] == code]
             heights = np.histogram(observed[own, part], edges)[0] / len(rows) / np.diff(edges)
             axes.stairs(heights, edges, fill=True, color=colour, alpha=0.25)
-            if (
-                curve := smoothed(simulated[:, own[: _MOST_ROWS // wanted], part].ravel())
-            ) is not None:
+            curve = smoothed(simulated[:, own[: _MOST_ROWS // wanted], part].ravel())
+            if curve is not None:
                 area = np.trapezoid(curve, curve.index) * len(rows) / len(own)
                 text = label(f"{factor.name} = {name}", 28)
                 axes.plot(curve.index, curve / area, color=colour, linewidth=2, label=text)
         axes.set(xlabel=label(names[part]), ylabel=f"share × density ({METHOD_NAMES[method]})")
-    legend(figure, 4)
     return figure
