@@ -4,6 +4,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+LEAST_CURVATURE = 1e-200  # a product of two scales from less would be close to overflow
+
 
 @dataclass(frozen=True, eq=False)
 class Axes:
@@ -41,4 +43,6 @@ class Axes:
 
 
 def inverse_root(curvatures: np.ndarray) -> np.ndarray:
-    return np.where((curvatures > 1e-200) & np.isfinite(curvatures), curvatures, 1.0) ** -0.5
+    """The scale that each curvature gives, or 1 where there is none."""
+    is_usable = (curvatures > LEAST_CURVATURE) & np.isfinite(curvatures)
+    return np.where(is_usable, curvatures, 1.0) ** -0.5

@@ -9,6 +9,7 @@ from bayesfit.backend.kernels import nan_where_it_fails
 
 _cholesky = nan_where_it_fails(np.linalg.cholesky)
 _inverse = nan_where_it_fails(np.linalg.inv)
+_WIDEST_STACKED = 12  # past this side, a triangular inverse saves more than a loop in Python costs
 
 
 def _factor(matrix: np.ndarray) -> np.ndarray:
@@ -31,7 +32,7 @@ def inverse_cholesky(matrices: np.ndarray) -> np.ndarray:
         return out
     if matrices.ndim == 2:
         return lapack.dtrtri(_factor(matrices), lower=1)[0]
-    if side > 12:
+    if side > _WIDEST_STACKED:
         each = [inverse_cholesky(matrix) for matrix in matrices.reshape(-1, side, side)]
         return np.reshape(each, matrices.shape)
     return _inverse(_cholesky(matrices))

@@ -6,7 +6,8 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
-_MOST_PRODUCTS = 40_000_000
+_MOST_PRODUCTS = 40_000_000  # in the rows' outer products, which then take about 500 MB
+_SAME_ENTRY = 1e-13  # relative; entries that differ only by a column's scale agree to rounding
 
 
 class Crossing:
@@ -42,8 +43,8 @@ class Crossing:
         if (self._lengths.astype(float) ** 2).sum() > _MOST_PRODUCTS:
             return None
         products = np.bincount(counts.indices, values * counts.data, counts.shape[1])
-        scales = products / np.maximum(self._squares, 1e-300)
-        fits = np.allclose(scales[counts.indices] * counts.data, values, rtol=1e-13, atol=0)
+        scales = products / np.where(self._squares > 0, self._squares, 1.0)
+        fits = np.allclose(scales[counts.indices] * counts.data, values, rtol=_SAME_ENTRY, atol=0)
         return scales if fits else None
 
     def whitened(self, values: np.ndarray, blocks: np.ndarray) -> tuple[Any, np.ndarray]:

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 import numpy as np
+import pandas as pd
 
 from bayesfit.density.log_density import LogDensity
 from bayesfit.model.bound import Circle, Quantity
@@ -15,7 +16,12 @@ class RowNames:
     def __init__(self, quantities: Sequence[Quantity]) -> None:
         self.quantities = tuple(quantities)
         self.names = tuple(row for quantity in quantities for row in quantity.rows)
-        self.kinds = np.array([q.kind for q in quantities for _ in q.rows], dtype=str)
+        self.owners = [quantity for quantity in quantities for _ in quantity.rows]
+        self.kinds = np.array([quantity.kind for quantity in self.owners], dtype=str)
+
+    @property
+    def index(self) -> pd.Index:
+        return pd.Index(self.names, dtype="str")
 
     @cached_property
     def circle(self) -> Circle:
@@ -28,6 +34,10 @@ class RowNames:
                 parts[:, first : first + circle.turn.size] = np.reshape(own, (3, -1))
         return Circle(*parts)
 
+    def unwrapped(self, values: np.ndarray) -> np.ndarray:
+        """Each angle in the period over which it is fitted. The last axis is that of the rows."""
+        return values - self.circle.excess(values - self.circle.turn)
+
     def named(self, mask: np.ndarray) -> tuple[str, ...]:
         return tuple(name for name, wanted in zip(self.names, mask, strict=True) if wanted)
 
@@ -35,38 +45,21 @@ class RowNames:
 class Estimands(RowNames):
     def __init__(self, density: LogDensity, quantities: Sequence[Quantity]) -> None:
         super().__init__(quantities)
-        self.density = density
-        plain = {
-            row
-            for p in density.prior.continuous
-            if not (p.is_coupled or p.limits)
-            for row in p.rows
-        }
+        self.density, prior = density, density.prior
+        plain = {row for p in prior.continuous if not (p.is_coupled or p.limits) for row in p.rows}
+        for quantity in quantities:
+            if quantity.names and not prior.bounded[prior.mask(quantity.value.unknowns)].any():
+                plain.update(quantity.rows)
         # Whether the row is a monotone function of one linear combination of the coordinates.
-        self._owners = [quantity for quantity in quantities for _ in quantity.rows]
-        prior = density.prior
-        linear = {
-            q
-            for q in quantities
-            if q.names and not prior.bounded[prior.mask(q.value.unknowns)].any()
-        }
-        self.is_coordinate = np.array(
-            [q in linear or row in plain for q, row in zip(self._owners, self.names, strict=True)]
-        )
+        self.is_coordinate = np.array([row in plain for row in self.names])
         self._evaluator = density.evaluator(quantities)
 
     def coordinates_of(self, row: int) -> np.ndarray:
         """Which coordinates the row may depend on."""
-        prior, names = self.density.prior, set(self._owners[row].value.unknowns)
+        prior, names = self.density.prior, set(self.owners[row].value.unknowns)
         for parameter in reversed(prior.continuous):
             names |= parameter.limits if parameter.name in names else set()
         return prior.mask(names)
-
-    def arrays(
-        self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None
-    ) -> list[np.ndarray]:
-        """Each quantity in its own shape, for a batch of points."""
-        return self._evaluator(x, choice, z)
 
     def __call__(
         self, x: np.ndarray, choice: int | np.ndarray = 0, z: np.ndarray | None = None
@@ -76,7 +69,7 @@ class Estimands(RowNames):
             return self(x[None], choice, z)[0]
         columns = [
             array.reshape(len(x), quantity.value.size)[:, quantity.positions]
-            for quantity, array in zip(self.quantities, self.arrays(x, choice, z), strict=True)
+            for quantity, array in zip(self.quantities, self._evaluator(x, choice, z), strict=True)
         ]
         return np.hstack([np.empty((len(x), 0)), *columns])
 

@@ -11,6 +11,7 @@ from bayesfit.density.objective import points_at_a_time
 from bayesfit.density.prior import Target
 
 _OVERHEAD = 0.3  # microseconds for each point, whatever the model
+_PASSES = 5  # over the rows, about, to expand the likelihood in the effects and then weigh them
 
 
 class Landscape:
@@ -21,9 +22,8 @@ class Landscape:
     def __init__(self, density: LogDensity, anchor: np.ndarray, choice: int) -> None:
         self.density, self.anchor, self.choice = density, anchor, choice
         self.is_exact = not density.effects or density.latent.is_gaussian
-        self.cost = _OVERHEAD + (
-            5 * density.cost + density.latent.cost if density.effects else density.cost
-        )
+        cost = _PASSES * density.cost + density.latent.cost if density.effects else density.cost
+        self.cost = _OVERHEAD + cost
 
     @cached_property
     def conditionals(self) -> Conditionals:

@@ -12,9 +12,13 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
 from bayesfit.density.prior import Target
 
-_HESSIAN_STEP = 1e-4
+_HESSIAN_STEP = 1e-4  # in standard errors, for a forward difference: truncation against rounding
 _STEEP = 1e4  # a curvature at which that step is a hundredth of a standard error
-_REMEASUREMENTS = 2
+_REMEASUREMENTS = 2  # each takes a gradient for every parameter, and one is nearly always enough
+_WEAKEST = 1e-5  # a lower curvature counts as this, so that a step along it stays short
+_SCALE_CURVATURE = 10  # a guess at a logarithm's, as five groups would give it
+# An evaluation's cost in Newton steps, for Normal effects and for others; and a step's overhead.
+_GAUSSIAN_STEPS, _OTHER_STEPS, _STEP_MICROSECONDS = 3, 10, 150
 
 
 def make_objective(density: LogDensity, target: Target, choice: int = 0) -> Objective:
@@ -34,8 +38,8 @@ class Marginal(Objective):
     def __init__(self, density: LogDensity, target: Target, choice: int = 0) -> None:
         super().__init__(density, target, choice)
         self.latent = density.latent
-        steps = 3 if self.latent.is_gaussian else 10
-        self.cost = steps * (150 + density.cost + self.latent.cost)
+        steps = _GAUSSIAN_STEPS if self.latent.is_gaussian else _OTHER_STEPS
+        self.cost = steps * (_STEP_MICROSECONDS + density.cost + self.latent.cost)
         self._z = np.zeros(density.effect_count)
 
     def conditional(self, c: np.ndarray) -> Conditional | None:
@@ -51,12 +55,9 @@ class Marginal(Objective):
         return -np.inf if found is None else found.marginal
 
     def likelihood_gradient(self, c: np.ndarray) -> tuple[float, np.ndarray]:
-        found = self.conditional(c)
-        return (
-            (-np.inf, np.zeros(0))
-            if found is None
-            else (found.marginal, self.latent.marginal_gradient(c, found))
-        )
+        if (found := self.conditional(c)) is None:
+            return -np.inf, np.zeros(0)
+        return found.marginal, self.latent.marginal_gradient(c, found)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         kept = self._z
@@ -75,7 +76,7 @@ class Marginal(Objective):
 
         def stiffened(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
             matrix, gross = along(axes)
-            return matrix + 10 * axes[scales].T @ axes[scales], gross
+            return matrix + _SCALE_CURVATURE * axes[scales].T @ axes[scales], gross
 
         return self.scaled_curvature(x, stiffened)
 
@@ -86,7 +87,7 @@ class Marginal(Objective):
         eigenvalues = np.abs(eigenvalues)
         # What moves no predictor and no scale is exactly flat; differences would only add noise.
         live = eigenvalues > NO_CURVATURE
-        axes = known.axes @ vectors / np.sqrt(np.where(live, np.maximum(eigenvalues, 1e-5), 1.0))
+        axes = known.axes @ vectors / np.sqrt(np.where(live, eigenvalues.clip(_WEAKEST), 1.0))
         centre, matrix = self.gradient(x)[1], np.zeros((self.size, self.size))
         for remeasured in range(_REMEASUREMENTS + 1):
             for i in np.flatnonzero(live):

@@ -7,14 +7,21 @@ from typing import Any
 import numpy as np
 
 from bayesfit.backend.threads import in_batches
+from bayesfit.density.axes import LEAST_CURVATURE, inverse_root
 from bayesfit.density.cholesky import inverse_factor
 from bayesfit.density.log_density import LogDensity
+from bayesfit.density.precision import CELLS_AT_A_TIME
 from bayesfit.density.prior import Target
 
 HessianAlong = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]
 CHEAP = 150.0  # microseconds of arithmetic, below which a call's overhead is most of its cost
 NO_CURVATURE = 1e-9  # an eigenvalue of `Curvature.matrix` below this is rounding error
-_BATCH_CELLS = 2_000_000
+HESSIAN_IS_EXPENSIVE = 100  # parameters, with which a Hessian costs far more than a few values
+_LEAST_LOG_CURVATURE = 1e-6  # keeps a logarithm's scale finite at an edge, where it has none
+# A scaled eigenvalue under the first has lost half its digits, and one under the second nearly all.
+_HALF_LOST, _ALL_LOST = 1e-7, 1e-13
+# An expensive curvature serves again within this move of a logarithm, and squared standard errors.
+_SAME_LOG, _SAME_PLACE = 0.01, 1e-6
 
 
 @dataclass(frozen=True, eq=False)
@@ -35,7 +42,7 @@ class Curvature:
 
 
 def points_at_a_time(density: LogDensity) -> int:
-    return max(_BATCH_CELLS // density.widest, 1)
+    return max(CELLS_AT_A_TIME // density.widest, 1)
 
 
 class Objective:
@@ -54,7 +61,7 @@ class Objective:
 
     @property
     def cheap(self) -> bool:
-        return self.cost < CHEAP and self.size < 100
+        return self.cost < CHEAP and self.size < HESSIAN_IS_EXPENSIVE
 
     def forward(self, x: np.ndarray) -> tuple[Any, np.ndarray]:
         return self.prior.forward(x, self.choice, self.target)
@@ -96,6 +103,13 @@ class Objective:
         value, cotangent = self._remembered(c)
         return self.checked(float(rest + value), x, cotangent)
 
+    def gradient_along(
+        self, x: np.ndarray, basis: np.ndarray, u: np.ndarray
+    ) -> tuple[float, np.ndarray]:
+        """The value at `x + basis @ u`, and the gradient in `u`."""
+        value, gradient = self.gradient(x + basis @ u)
+        return value, gradient @ basis
+
     def checked(
         self, value: float, x: np.ndarray, cotangent: np.ndarray
     ) -> tuple[float, np.ndarray]:
@@ -108,9 +122,7 @@ class Objective:
     def hessian_along(self, x: np.ndarray, z: np.ndarray | None = None) -> HessianAlong:
         """A function of axes: minus the Hessian at `x` along them, and its gross diagonal."""
         c = self.forward(x)[1]
-        cotangent = (self._remembered(c) if z is None else self.density.likelihood_gradient(c, z))[
-            1
-        ]
+        _, cotangent = self._remembered(c) if z is None else self.density.likelihood_gradient(c, z)
         step = points_at_a_time(self.density)
 
         def along(axes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -132,27 +144,29 @@ class Objective:
 
     def scaled_curvature(self, x: np.ndarray, along: HessianAlong) -> Curvature:
         matrix, gross = along(np.eye(self.size))
-        diagonal = np.maximum(np.abs(np.diag(matrix)), np.maximum(gross, 1e-6 * self.bounded))
-        scales = np.where(diagonal > 1e-200, diagonal, 1.0) ** -0.5
+        least = np.maximum(gross, _LEAST_LOG_CURVATURE * self.bounded)
+        scales = inverse_root(np.maximum(np.abs(np.diag(matrix)), least))
         axes, matrix = np.diag(scales), matrix * np.outer(scales, scales)
-        if inverse_factor(matrix, 1e-7) is None:
+        if inverse_factor(matrix, _HALF_LOST) is None:
             eigenvalues, vectors = np.linalg.eigh(matrix)
-            if np.abs(eigenvalues).min() < 1e-7:
+            if np.abs(eigenvalues).min() < _HALF_LOST:
                 # The weakest directions drowned in rounding; measure each on its own scale.
-                axes = axes @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), 1e-13))
+                axes = axes @ vectors / np.sqrt(np.maximum(np.abs(eigenvalues), _ALL_LOST))
                 matrix = along(axes)[0]
-        return Curvature(x, axes, matrix, scales, gross > 1e-200)
+        return Curvature(x, axes, matrix, scales, gross > LEAST_CURVATURE)
+
+    def _still_holds(self, last: Curvature, x: np.ndarray) -> bool:
+        if np.array_equal(last.x, x):
+            return True
+        if self.cheap or np.abs(x - last.x)[self.bounded].max(initial=0) > _SAME_LOG:
+            return False
+        move = last.along_axes(x - last.x)
+        return abs(move @ last.matrix @ move) < _SAME_PLACE
 
     def curvature(self, x: np.ndarray) -> Curvature:
-        """At `x`; or, where that is dear, at a point a thousandth of a standard error from it."""
-        last = self._curvature
-        if last is not None and not np.array_equal(last.x, x):
-            if self.cheap or np.abs(x - last.x)[self.bounded].max(initial=0) > 0.01:
-                last = None
-            else:
-                move = last.along_axes(x - last.x)
-                last = last if abs(move @ last.matrix @ move) < 1e-6 else None
-        self._curvature = last or self.measure_curvature(x)
+        """At `x`; or, if that is expensive, at a point a thousandth of a standard error from it."""
+        if self._curvature is None or not self._still_holds(self._curvature, x):
+            self._curvature = self.measure_curvature(x)
         return self._curvature
 
 

@@ -22,8 +22,12 @@ from bayesfit.errors import SpecError
 _LARGEST_BLOCK = 32  # effects; each block is inverted as a dense matrix
 _WIDEST_BAND = 8  # so that cutting a chain leaves three quarters of it in blocks
 _PADDING = 5  # how many times the effects' number the blocks may take, once all are one size
-_DENSE_CELLS = 300_000
-_CELLS_AT_A_TIME = 2_000_000
+# Crossing entries are held dense, which allows batches, if they are few or a tenth are filled.
+_DENSE_CELLS, _CELLS_FOR_AN_ENTRY = 300_000, 10
+CELLS_AT_A_TIME = 2_000_000  # 16 MB: a batch that hides each call's overhead, in little memory
+# About how many a factorization gets through in a microsecond: cells to fill, dense products,
+# sparse entries, and the cube of the Schur complement's side.
+_FILLED, _MULTIPLIED, _SPARSE, _FACTORED = 100, 2e4, 10, 3e4
 
 
 def _is_chain(rows: np.ndarray, columns: np.ndarray) -> bool:
@@ -49,15 +53,12 @@ def _choose_blocks(rows: np.ndarray, columns: np.ndarray, factors: Sequence[slic
         ):
             # A chain, as of times, falls into blocks once a few links are taken out.
             tried[factor] = np.arange(factor.stop - factor.start) % _LARGEST_BLOCK >= band
-        inside = tried[rows] & tried[columns]
         if not tried.any():
             continue
-        links = sparse.coo_array(
-            (np.ones(inside.sum()), (rows[inside], columns[inside])), (count, count)
-        )
-        labels = np.unique(
-            connected_components(links, directed=False)[1][tried], return_inverse=True
-        )[1]
+        inside = tried[rows] & tried[columns]
+        links = sparse.coo_array((inside[inside], (rows[inside], columns[inside])), (count, count))
+        components = connected_components(links, directed=False)[1]
+        labels = np.unique(components[tried], return_inverse=True)[1]
         sizes = np.bincount(labels)
         if sizes.max() <= _LARGEST_BLOCK and len(sizes) * sizes.max() <= _PADDING * tried.sum():
             chosen, blocks[tried] = tried, labels
@@ -91,11 +92,8 @@ class Layout:
             )
         self.blocked = self.blocked[np.argsort(blocks[self.blocked], kind="stable")]
         sizes = np.bincount(blocks[self.blocked], minlength=1)
-        self.groups, self.side, self.coupled = (
-            len(sizes),
-            max(int(sizes.max()), 1),
-            len(self.others),
-        )
+        self.groups, self.side = len(sizes), max(int(sizes.max()), 1)
+        self.coupled = len(self.others)
         within = np.arange(len(self.blocked)) - np.repeat(np.cumsum(sizes) - sizes, sizes)
         self.padded = self.groups * self.side
         # An effect's place in the padded blocks, or after them among the rest.
@@ -110,7 +108,8 @@ class Layout:
         i, j = np.where(crossing, np.minimum(i, j), i), np.where(crossing, np.maximum(i, j), j)
         cells = i[crossing] * self.coupled + j[crossing] - self.padded
         self.cross_cells = np.unique(cells)
-        self.is_dense = self.padded * self.coupled <= max(_DENSE_CELLS, 10 * len(self.cross_cells))
+        most_dense = max(_DENSE_CELLS, _CELLS_FOR_AN_ENTRY * len(self.cross_cells))
+        self.is_dense = self.padded * self.coupled <= most_dense
         self.rest_start = self.padded * self.side + len(self.cross_cells)
         self.places = self._places(i, j)
         self.places[crossing] = self.padded * self.side + np.searchsorted(self.cross_cells, cells)
@@ -128,10 +127,9 @@ class Layout:
     @property
     def cost(self) -> float:
         """About how many microseconds one factorization takes."""
-        crossing = (
-            self.padded * self.coupled**2 / 2e4 if self.is_dense else len(self.cross_cells) / 10
-        )
-        return self.cells / 100 + crossing + self.coupled**3 / 3e4
+        dense = self.padded * self.coupled**2 / _MULTIPLIED
+        crossing = dense if self.is_dense else len(self.cross_cells) / _SPARSE
+        return self.cells / _FILLED + crossing + self.coupled**3 / _FACTORED
 
     @cached_property
     def crossing(self) -> Crossing:
@@ -150,7 +148,7 @@ class Layout:
     def noise_basis(self, colours: np.ndarray | None = None) -> Iterator[np.ndarray]:
         """Batches of noise vectors that reveal the variance of anything within one block."""
         colours = self.colours if colours is None else colours
-        total, step = colours.max() + 1, max(_CELLS_AT_A_TIME // self.count, 1)
+        total, step = colours.max() + 1, max(CELLS_AT_A_TIME // self.count, 1)
         for start in range(0, total, step):
             yield (colours == np.arange(start, min(start + step, total))[:, None]) * 1.0
 
@@ -239,7 +237,7 @@ class Factor:
         cross, rest = np.empty(len(layout.cross_cells)), np.empty(0)
         if coupled:
             rest = self.rest.inverse.T @ self.rest.inverse
-            step = max(_CELLS_AT_A_TIME // (side * coupled), 1)
+            step = max(CELLS_AT_A_TIME // (side * coupled), 1)
             for start in range(0, layout.groups, step):
                 part = self.cross[start * side : (start + step) * side]
                 blocks = self.blocks[start : start + step].mT

@@ -125,9 +125,9 @@ class Prior:
         self._packing = Packing([p.point_shape for p in self.continuous])
         self.size, self.count = self._packing.size, count
         self.widest = max(widest, count, self.size, 1)
-        self.slices = dict(
-            zip((p.name for p in self.continuous), self._packing.slices, strict=True)
-        )
+        self.slices = {
+            p.name: s for p, s in zip(self.continuous, self._packing.slices, strict=True)
+        }
         self._routines: dict[tuple[str, str], Routine] = {}
 
     @cached_property
@@ -141,14 +141,16 @@ class Prior:
     def _inputs(self, x: np.ndarray, choice: int) -> list[np.ndarray]:
         return self._packing.split(x) + self.combinations[choice]
 
+    @property
+    def _examples(self) -> list[np.ndarray]:
+        return self._inputs(np.zeros(self.size), 0)
+
     def _routine(self, kind: str, target: Target) -> Routine:
         if (kind, target) not in self._routines:
-            origin = np.zeros(self.size)
-            examples = self._inputs(origin, 0)
-            program = self._programs.forward
+            examples, program = self._examples, self._programs.forward
             if kind != "forward":
                 examples.append(np.zeros(self.count))
-                examples += self._packing.split(origin) if kind == "second" else []
+                examples += self._packing.split(np.zeros(self.size)) if kind == "second" else []
                 program = getattr(self._programs.backward, kind)
             fixed = [*_WEIGHTS[target], *self._data]
             self._routines[kind, target] = program.specialize(examples, fixed)
@@ -173,18 +175,16 @@ class Prior:
         self, x: np.ndarray, choice: int, target: Target, cotangent: np.ndarray, basis: np.ndarray
     ) -> tuple[np.ndarray, np.ndarray]:
         """Along the columns of `basis`: the gradient's change, with the likelihood's slope held at
-        `pull`, and the moves of the coefficients.
+        `cotangent`, and the moves of the coefficients.
         """
         inputs, count = self._inputs(x, choice), basis.shape[1]
-        outputs = without_idle_nans(
-            self._routine("second", target), *inputs, cotangent, *self._packing.split(basis.T)
-        )
-        *products, moves = outputs
+        second, steps = self._routine("second", target), self._packing.split(basis.T)
+        *products, moves = without_idle_nans(second, *inputs, cotangent, *steps)
         return self._packing.join(products, (count,)), np.broadcast_to(moves, (count, self.count)).T
 
     @cached_property
     def _declared(self) -> Routine:
-        return self._programs.declared.specialize(self._inputs(np.zeros(self.size), 0), self._data)
+        return self._programs.declared.specialize(self._examples, self._data)
 
     def declared(self, x: np.ndarray, choice: Any = 0) -> dict[str, np.ndarray]:
         """The parameters by name. With a batch of `x`, `choice` may be one for each."""
@@ -205,20 +205,16 @@ class Prior:
         batch = () if count is None else (count,)
         values = [given.get(p.name, np.full(batch + p.shape, np.nan)) for p in self.continuous]
         x = np.zeros((*batch, self.size))
+        depth = min(sum(bool(p.parents) for p in self.continuous), _DEEPEST_HIERARCHY)
         with np.errstate(all="ignore"):
-            for _ in range(
-                1 + min(sum(bool(p.parents) for p in self.continuous), _DEEPEST_HIERARCHY)
-            ):
+            for _ in range(1 + depth):
                 x = self._start(*self._inputs(np.where(np.isfinite(x), x, 0.0), choice), *values)[0]
         return np.array(x)
 
     @cached_property
     def _start(self) -> Routine:
-        examples = [
-            *self._inputs(np.zeros(self.size), 0),
-            *(np.ones(p.shape) for p in self.continuous),
-        ]
-        return self._programs.start.specialize(examples, self._data)
+        given = [np.ones(p.shape) for p in self.continuous]
+        return self._programs.start.specialize(self._examples + given, self._data)
 
     def centre(self, choice: int = 0) -> np.ndarray:
         """The priors' centres, with zero for a coordinate that has none."""
@@ -230,6 +226,10 @@ class Prior:
         for name in self.slices.keys() & set(names):
             found[self.slices[name]] = True
         return found
+
+    def owners(self, coordinates: np.ndarray) -> list[str]:
+        """The parameters that have any nonzero entry among those coordinates."""
+        return [name for name, place in self.slices.items() if coordinates[place].any()]
 
     @cached_property
     def flat(self) -> np.ndarray:
@@ -261,13 +261,7 @@ class Prior:
     def kinks(self, x: np.ndarray, choice: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
         """The coordinates that have Laplace priors, with their centres and scales."""
         kinked = [p for p in self.continuous if p.has_kink]
-        inputs = self._inputs(x, choice)
-        found = self._programs.kinks.specialize([], [*inputs, *self._data])()
-        centres, scales = (
-            np.concatenate(
-                [np.broadcast_to(v, p.shape) for p, v in zip(kinked, found[i::2], strict=True)],
-                axis=None,
-            )
-            for i in (0, 1)
-        )
+        found = self._programs.kinks.specialize([], [*self._inputs(x, choice), *self._data])()
+        parts = [np.broadcast_to(value, kinked[i // 2].shape) for i, value in enumerate(found)]
+        centres, scales = (np.concatenate(parts[i::2], axis=None) for i in (0, 1))
         return np.flatnonzero(self.mask([p.name for p in kinked])), centres, scales

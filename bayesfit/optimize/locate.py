@@ -44,9 +44,8 @@ def _by_row(rows: Estimands, values: Mapping[str, Any], what: str) -> dict[str, 
         if name in rows.names:
             found[name] = numbers[0]
         else:
-            found |= dict(
-                zip(quantities[name].rows, numbers[quantities[name].positions], strict=True)
-            )
+            quantity = quantities[name]
+            found |= dict(zip(quantity.rows, numbers[quantity.positions], strict=True))
     return found
 
 
@@ -62,20 +61,14 @@ def locate(rows: Estimands, values: Mapping[str, Any], what: str, inside: bool) 
     places = np.array([rows.names.index(name) for name in wanted], dtype=int)
     every = np.full(len(rows.names), np.nan)
     every[places] = list(wanted.values())
-    targets = (every - rows.circle.excess(every - rows.circle.turn))[places]
+    targets = rows.unwrapped(every)[places]
     with np.errstate(all="ignore"):
         choice = _choice(rows, places, targets)
         x = prior.start(given, choice)
-        unset = ~prior.mask(
-            [name for name, numbers in given.items() if not np.isnan(numbers).all()]
-        )
+        unset = ~prior.mask([name for name, each in given.items() if not np.isnan(each).all()])
         ordered = prior.mask([p.name for p in prior.continuous if p.is_ordered])
         x = np.where(np.isfinite(x) | ~(unset | ordered), x, 0.0)
-        x = (
-            _solve(rows, x, choice, places, targets)
-            if wanted
-            else np.nan_to_num(x, posinf=0, neginf=0)
-        )
+        x = _solve(rows, x, choice, places, targets) if wanted else np.where(np.isfinite(x), x, 0.0)
         reached = rows(x, choice)[places]
     matched = np.isclose(reached, targets, _MATCHED, ROUNDING)
     if wrong := [name for name, ok in zip(wanted, matched, strict=True) if not ok]:
@@ -87,12 +80,8 @@ def locate(rows: Estimands, values: Mapping[str, Any], what: str, inside: bool) 
         raise SpecError(
             f"{what}: a value among {listing(wanted)} is on the edge of its range; move it inside"
         )
-    missing = [
-        n
-        for n, kind in zip(rows.names, rows.kinds, strict=True)
-        if kind != "named" and n not in wanted
-    ]
-    return Located(x, choice, tuple(missing))
+    missing = tuple(name for name in rows.named(rows.kinds != "named") if name not in wanted)
+    return Located(x, choice, missing)
 
 
 def _choice(rows: Estimands, places: np.ndarray, targets: np.ndarray) -> int:

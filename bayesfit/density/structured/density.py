@@ -43,9 +43,8 @@ def _law_name(law: Law) -> str:
 def _likelihood(line: Observed) -> Likelihood:
     discrete = line.law.core.distribution.discrete
     facts = discrete, line.independent_rows, line.labels, line.law.distribution.support is BINARY
-    return Likelihood(
-        line.name, _law_name(line.law), len(line.data), line.count, line.data[0].size, *facts
-    )
+    width = line.data[0].size
+    return Likelihood(line.name, _law_name(line.law), len(line.data), line.count, width, *facts)
 
 
 @dataclass(frozen=True, eq=False)

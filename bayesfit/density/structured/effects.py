@@ -25,6 +25,10 @@ def effect_predictors(block: Block) -> list[int]:
     return [k for k, predictor in enumerate(block.predictors) if predictor.effect_columns]
 
 
+def _added(first: Slots, second: Sequence[Any]) -> Slots:
+    return [a + b for a, b in zip(first, second, strict=True)]
+
+
 def row_weights(block: Block, slots: Slots) -> Weights:
     weights: Weights = {}
     for k in effect_predictors(block):
@@ -68,12 +72,11 @@ class Effects(Latent):
         lengths = [len(pair.rows) for pair in pairs]
         repeats = [blocks[b].weights for b, _, _ in self.owners]
         self._ends = np.cumsum(lengths)
+        mirrored = np.repeat([pair.first is not pair.second for pair in pairs], lengths)
         self.layout = Layout(
             np.concatenate([*(pair.rows for pair in pairs), upper.row]),
             np.concatenate([*(pair.columns for pair in pairs), upper.col]),
-            np.append(
-                np.repeat([p.first is not p.second for p in pairs], lengths), upper.row != upper.col
-            ),
+            np.append(mirrored, upper.row != upper.col),
             slices,
             lambda: np.concatenate([*map(Pair.gram, pairs, repeats), entries]),
         )
@@ -100,15 +103,11 @@ class Effects(Latent):
             for pair, gram in zip(self.pairs, grams, strict=True)
         ]
         if self._excess is not None:
-            entries.append(
-                np.broadcast_to(self._prior_entries, (*c.shape[:-1], len(self._prior_entries)))
-            )
+            entries.append(np.tile(self._prior_entries, (*c.shape[:-1], 1)))
         return self.layout.factor(np.concatenate(entries, axis=-1))
 
     def placed(self, base: list[Slots], c: np.ndarray, z: np.ndarray) -> list[Slots]:
-        return [
-            block.with_effects(slots, c, z) for block, slots in zip(self.blocks, base, strict=True)
-        ]
+        return [block.with_effects(at, c, z) for block, at in zip(self.blocks, base, strict=True)]
 
     def gathered(self, slopes: list[Any], c: np.ndarray) -> np.ndarray:
         """Z' slopes, for one point or a batch."""
@@ -164,9 +163,7 @@ class Effects(Latent):
             return slopes, weights, self._grams(weights)
 
         # With nothing but these predictors in the likelihood, its expansion never changes.
-        is_constant = all(
-            len(own) == len(held) for own, held in zip(carriers, anchors, strict=True)
-        )
+        is_constant = list(map(len, carriers)) == list(map(len, anchors))
         constant = expansion(anchors) if is_constant else None
 
         def given(c: np.ndarray) -> Normal:
@@ -190,13 +187,8 @@ class Effects(Latent):
         """
         cotangent, weights = np.zeros(len(c)), found.curvature
         spreads: list[dict[tuple[int, int], Any]] = [defaultdict(float) for _ in self.blocks]
-        entries = zip(
-            self.pairs,
-            self.owners,
-            np.split(found.factor.covariances(), self._ends)[:-1],
-            strict=True,
-        )
-        for pair, (b, k, m), covariances in entries:
+        by_pair = np.split(found.factor.covariances(), self._ends)[:-1]
+        for pair, (b, k, m), covariances in zip(self.pairs, self.owners, by_pair, strict=True):
             by_row, first, second = pair.by_row(covariances), pair.first.scale, pair.second.scale
             weighted = (weights[b][k, m] * by_row).sum()
             spreads[b][k, m] += c[first] * c[second] * by_row
@@ -208,17 +200,13 @@ class Effects(Latent):
         extras = [self._through_weights(block, slots, spread) for block, slots, _, spread in each]
         shift = None if self.is_gaussian else found.factor.solve(self.gathered(extras, c))
         for (block, slots, slopes, _), extra in zip(each, extras, strict=True):
-            total = [a + b for a, b in zip(slopes, extra, strict=True)]
+            total = _added(slopes, extra)
             if shift is not None and effect_predictors(block):
                 moves = {k: block.predictors[k].effects(c, shift) for k in effect_predictors(block)}
-                total = [
-                    a + b
-                    for a, b in zip(total, block.hessian_vector_product(slots, moves), strict=True)
-                ]
+                total = _added(total, block.hessian_vector_product(slots, moves))
                 cotangent += block.effect_gradients(slopes, c, shift)[1]
-            cotangent += (
-                block.pullback(total, len(c)) + block.effect_gradients(total, c, found.z)[1]
-            )
+            through_scales = block.effect_gradients(total, c, found.z)[1]
+            cotangent += block.pullback(total, len(c)) + through_scales
         return cotangent
 
     def _through_weights(
@@ -239,12 +227,7 @@ class Effects(Latent):
         for root in roots:
             direction = dict(zip(names, root, strict=True))
             for step in (_THIRD_DERIVATIVE_STEP, -_THIRD_DERIVATIVE_STEP):
-                moved = [
-                    slot + step * direction[k] if k in direction else slot
-                    for k, slot in enumerate(slots)
-                ]
-                for so_far, products in zip(
-                    total, block.hessian_vector_product(moved, direction), strict=True
-                ):
-                    so_far += products / (4 * step)
+                moved = _added(slots, [step * direction.get(k, 0.0) for k in range(len(slots))])
+                products = block.hessian_vector_product(moved, direction)
+                total = _added(total, [product / (4 * step) for product in products])
         return total

@@ -22,6 +22,8 @@ from bayesfit.model.values import Known, Unknown, Value, known
 # Sized so that a step's temporary arrays stay in the processor's cache.
 _CELLS_AT_A_TIME = 40_000
 _BLOCK_ROWS = (8_192, 32_768)
+_BLOCKS = 32  # in a line, as far as those sizes allow, since each has its own routines to link
+_NARROWEST_BATCH = 16  # points; a matrix product with fewer is bound by memory
 
 Slots = list[np.ndarray]  # a value for each predictor, then for each shared slot
 
@@ -57,7 +59,7 @@ class Block:
         )
 
     def in_pieces(self) -> list["Block"]:
-        size = int(np.clip(len(self) // 32, *_BLOCK_ROWS))
+        size = int(np.clip(len(self) // _BLOCKS, *_BLOCK_ROWS))
         count = max(round(len(self) / size), 1)
         ends = np.linspace(0, len(self), count + 1).astype(int)
         return [self.rows(slice(*pair)) for pair in itertools.pairwise(ends)]
@@ -66,6 +68,13 @@ class Block:
     def shapes(self) -> list[tuple[int, ...]]:
         by_row = [(len(self), *predictor.index.shape[1:]) for predictor in self.predictors]
         return by_row + [index.shape for index in self.shared]
+
+    @cached_property
+    def columns(self) -> list[tuple[int, Any]]:
+        """Each predictor's number, with the index of each value that it has for a row."""
+        return [
+            (k, j) for k, p in enumerate(self.predictors) for j in np.ndindex(p.index.shape[1:])
+        ]
 
     @cached_property
     def cells(self) -> int:
@@ -108,9 +117,8 @@ class Block:
         """As `LogDensity.residuals` lists them."""
         core = self.law.core
         location = core.arguments.get(core.distribution.location)
-        if not (location and location.unknowns) or any(
-            w.distribution.mixture for w in self.law.walk()
-        ):
+        is_mixture = any(law.distribution.mixture for law in self.law.walk())
+        if is_mixture or not (location and location.unknowns):
             return None
         names, response = [slot.name for slot in self.slots], self.response
         stand_ins = dict(zip(self.sources, self.data, strict=True))
@@ -130,7 +138,7 @@ class Block:
     def values(self, c: np.ndarray, z: np.ndarray | None = None) -> np.ndarray:
         """For a batch of coefficient vectors."""
         step = max(_CELLS_AT_A_TIME // self.cells, 1)
-        stride = step * max(16 // step, 1)  # matrix products want a wider batch
+        stride = step * max(_NARROWEST_BATCH // step, 1)
         totals = np.empty(len(c))
         for start in range(0, len(c), stride):
             batch = slice(start, start + stride)
@@ -176,9 +184,7 @@ class Block:
 
     def curvature(self, slots: Slots) -> dict[tuple[int, int], np.ndarray]:
         """Second derivatives between the `parts`: X'WX for each pair, the later one first."""
-        count = len(self.predictors)
-        columns = [(k, j) for k in range(count) for j in np.ndindex(self.shapes[k][1:])]
-        pieces = {}
+        count, columns, pieces = len(self.predictors), self.columns, {}
         for a, (k, j) in enumerate(columns):
             direction = np.zeros(self.shapes[k])
             direction[:, *j] = 1.0
@@ -198,20 +204,16 @@ class Block:
                 for b, s in zip(products, self.shapes, strict=True)
             ]
             across = [self.predictors[k].transposed(products[k][:, :, *j].T).T for k, j in columns]
-            found.append(
-                [*across, np.hstack([b.reshape(len(units), -1) for b in products[count:]])]
-            )
+            among = np.hstack([b.reshape(len(units), -1) for b in products[count:]])
+            found.append([*across, among])
         for b, rows in enumerate(zip(*found, strict=True)):
             pieces[last, b] = np.vstack(rows)
         return pieces
 
     def parts(self, moves: np.ndarray) -> list[np.ndarray]:
         """Moves of the coefficients, as each predictor column and the shared slots see them."""
-        found = [
-            predictor.mixed(moves[predictor.index[:, *j]])
-            for predictor in self.predictors
-            for j in np.ndindex(predictor.index.shape[1:])
-        ]
+        predictors = self.predictors
+        found = [predictors[k].mixed(moves[predictors[k].index[:, *j]]) for k, j in self.columns]
         places = np.concatenate([np.empty(0, np.intp), *(index.ravel() for index in self.shared)])
         return [*found, moves[places]]
 
@@ -248,9 +250,8 @@ def hessian(
         term = parts[a].T @ (piece @ parts[b])
         total += term if a == b else term + term.T
     gross = np.zeros(moves.shape[1])
-    columns = [(p, j) for p in pieces[0].predictors for j in np.ndindex(p.index.shape[1:])]
-    for a, (predictor, j) in enumerate(columns):
-        diagonal = np.diag(sums[a, a])
+    for a, (k, j) in enumerate(pieces[0].columns):
+        predictor, diagonal = pieces[0].predictors[k], np.diag(sums[a, a])
         if predictor.mixer is not None:
             mixer = predictor.mixed(np.eye(predictor.width))
             diagonal = ((sums[a, a] @ mixer) * mixer).sum(axis=0)
@@ -278,12 +279,10 @@ def compile_line(
     ]
     response, weights, summaries = line.data, line.weights, 0
     is_normal = law.distribution.gaussian and not law.distribution.logarithmic
-    if is_normal and [law.arguments.get("mu")] == list(split.predictors):
-        spreads = [value for name, value in law.arguments.items() if name != "mu"]
-        if not any(value.rows for value in spreads) and (
-            reduced := reduce_normal(predictors[0], response, weights)
-        ):
-            predictors[0], response, weights, summaries = reduced
+    has_one_sigma = not any(value.rows for name, value in law.arguments.items() if name != "mu")
+    can_reduce = is_normal and has_one_sigma and [law.arguments.get("mu")] == list(split.predictors)
+    if can_reduce and (reduced := reduce_normal(predictors[0], response, weights)):
+        predictors[0], response, weights, summaries = reduced
     return Block(
         law,
         slots,

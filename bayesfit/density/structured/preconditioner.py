@@ -14,14 +14,18 @@ from bayesfit.density.axes import Axes, inverse_root
 from bayesfit.density.cholesky import inverse_factor
 from bayesfit.density.objective import Objective
 from bayesfit.density.structured.likelihood import Block
-from bayesfit.density.structured.predictor import LinearPredictor
+from bayesfit.density.structured.predictor import SAMPLED_ROWS, LinearPredictor
 
-_WIDEST_GRAM = 4_000
-_MOST_INTERCEPTS = 30
-_SAMPLED_ROWS = 2_000
-_PROBES = 48
-_STEP = 1e-5
-_JITTER = 1e-11  # makes a Gram matrix of collinear columns invertible
+_WIDEST_GRAM = 4_000  # columns: 128 MB, and about a second to factor
+_MOST_INTERCEPTS = 30  # each takes a gradient
+_LEAST_THINNING, _NARROWEST_SAMPLED = 10, 100  # a smaller design's whole Gram matrix is quick
+# Between independent columns, n r² is a chi-square with mean 1 that passes 40 once in 4e9 pairs.
+_MEAN_BY_CHANCE, _MOST_BY_CHANCE = 1.1, 40
+_PROBES = 48  # random gradients, which give each scale to about 10%
+_STEP = 1e-5  # relative, for a difference of gradients: truncation against rounding
+# In standard errors, for an intercept's row of the Hessian; and the relative error of that row.
+_INTERCEPT_STEP, _INTERCEPT_ERROR = 1e-3, 1e-4
+_JITTERS = (1e-11, 1e-6)  # the first that makes a Gram matrix of collinear columns invertible
 
 
 def _gram(pieces: Sequence[Block], whole: Block, slot: int) -> np.ndarray:
@@ -39,8 +43,8 @@ def _gram(pieces: Sequence[Block], whole: Block, slot: int) -> np.ndarray:
 
 def _gram_if_uncorrelated(dense: np.ndarray) -> np.ndarray | None:
     """From the moments of a long design, if a sample shows no more correlation than chance."""
-    step = len(dense) // _SAMPLED_ROWS
-    if step < 10 or dense.shape[1] < 100:
+    step = len(dense) // SAMPLED_ROWS
+    if step < _LEAST_THINNING or dense.shape[1] < _NARROWEST_SAMPLED:
         return None
     means = np.ones(len(dense)) @ dense / len(dense)
     sample = dense[::step] - means
@@ -48,7 +52,7 @@ def _gram_if_uncorrelated(dense: np.ndarray) -> np.ndarray | None:
     variances = np.diag(products) / len(sample)
     squares = products**2 / np.outer(variances, variances * len(sample))
     np.fill_diagonal(squares, 1)
-    if not (squares.mean() < 1.1 and squares.max() < 40):
+    if not (squares.mean() < _MEAN_BY_CHANCE and squares.max() < _MOST_BY_CHANCE):
         return None
     return len(dense) * (np.outer(means, means) + np.diag(variances))
 
@@ -132,9 +136,6 @@ class Preconditioner:
                 curvature = np.mean(slopes[k] ** 2)
             yield curvature / (block.weights.mean() if by_row else 1)
 
-    def _pulled(self, x: np.ndarray, cotangent: np.ndarray) -> np.ndarray:
-        return self.objective.prior.gradient(x, self.objective.choice, "mle", cotangent)
-
     def _prior_curvature(self, x: np.ndarray) -> np.ndarray:
         objective, step = self.objective, _STEP * (1 + np.abs(x))
         still = np.zeros(objective.prior.count)
@@ -158,7 +159,7 @@ class Preconditioner:
                 for k in range(len(block.predictors)):
                     noise[k] = (noise[k].T * np.sqrt(block.weights)).T
                 cotangent += block.pullback(noise, count)
-        return self._pulled(x, cotangent)
+        return self.objective.prior.gradient(x, self.objective.choice, "mle", cotangent)
 
     def _intercepts(self, left: np.ndarray) -> np.ndarray:
         """Of the coordinates that are `left`, those of the small, smooth parameters."""
@@ -174,10 +175,10 @@ class Preconditioner:
         slope = self.objective.gradient(x)[1] if len(intercepts) else 0.0
         for row, j in zip(rows, intercepts, strict=True):
             moved = x.copy()
-            moved[j] += 1e-3 * scales[j]
-            row[:] = (slope - self.objective.gradient(moved)[1]) * 1e3
+            moved[j] += _INTERCEPT_STEP * scales[j]
+            row[:] = (slope - self.objective.gradient(moved)[1]) / _INTERCEPT_STEP
         own = rows[:, intercepts] * scales[intercepts]
-        shear = -scales[intercepts, None] * (np.linalg.pinv(own, rtol=1e-4) @ rows)
+        shear = -scales[intercepts, None] * (np.linalg.pinv(own, rtol=_INTERCEPT_ERROR) @ rows)
         shear[:, intercepts] = shear[:, self.objective.bounded] = 0
         return shear
 
@@ -206,7 +207,7 @@ class Preconditioner:
 def _whitening(matrix: np.ndarray) -> np.ndarray:
     scales = inverse_root(np.diag(matrix))
     matrix = np.nan_to_num(matrix * np.outer(scales, scales))
-    for jitter in (_JITTER, 1e-6):
+    for jitter in _JITTERS:
         np.fill_diagonal(matrix, 1 + jitter)
         if (factor := inverse_factor(matrix, 0)) is not None:
             return scales[:, None] * factor

@@ -12,9 +12,14 @@ from bayesfit.backend.kernels import scatter
 from bayesfit.density.structured.split import LinearForm
 from bayesfit.model.values import Shape, Value
 
-_DENSE_FROM_SHARE = 0.25
-_WORST_CONDITION = 1e6
-_MOST_COPIED_CELLS = 30_000_000
+SAMPLED_ROWS = 2_000  # of a long design: enough to show how its columns are correlated
+# Sparse columns are quicker as dense ones if this share is filled, or if they have so few cells.
+_DENSE_FROM_SHARE, _FEW_CELLS = 0.25, 5_000
+_WORST_CONDITION = 1e6  # of X'X, which then keeps ten digits
+_WIDEST_QR, _MOST_COPIED_CELLS = 1_000, 30_000_000  # past these, QR takes seconds or over 240 MB
+# Columns of over this many cells are not copied to join them, if one matrix has nearly all.
+_MOST_JOINED_CELLS, _NEARLY_ALL = 10**7, 1.1
+_NARROW = 64  # columns, under which products are quicker with each column contiguous
 
 
 @dataclass(frozen=True, eq=False)
@@ -31,6 +36,10 @@ class EffectColumns:
     def dense(self) -> bool:
         return self.values.ndim == 2
 
+    def rows(self, rows: Any) -> "EffectColumns":
+        index = self.index if self.dense else self.index[rows]
+        return EffectColumns(index, self.values[rows], self.scale)
+
     def spread(self, z: np.ndarray) -> np.ndarray:
         picked = z.take(self.index, axis=-1)
         if self.dense:
@@ -45,7 +54,7 @@ class EffectColumns:
 
 @dataclass(frozen=True, eq=False)
 class LinearPredictor:
-    """`offset + dense @ mixer @ c[index[:d]] + sparse @ c[index[d:]] + lanes`.
+    """`offset + dense @ mixer @ c[index[:d]] + sparse @ c[index[d:]] + effects`.
 
     `index` has a second axis if each row has several values. Nearly collinear columns are held as
     an orthonormal `dense` and a triangular `mixer`, so that X'WX loses no digits.
@@ -68,21 +77,15 @@ class LinearPredictor:
             dense=self.dense[rows],
             sparse=None if self.sparse is None else self.sparse[rows],
             offset=None if self.offset is None else self.offset[rows],
-            effect_columns=tuple(
-                EffectColumns(
-                    effect.index if effect.dense else effect.index[rows],
-                    effect.values[rows],
-                    effect.scale,
-                )
-                for effect in self.effect_columns
-            ),
+            effect_columns=tuple(effect.rows(rows) for effect in self.effect_columns),
         )
 
     def conditioned(self) -> "LinearPredictor":
         length, width = self.dense.shape
-        if not 1 < width <= 1000 or length * width > _MOST_COPIED_CELLS:
+        if not 1 < width <= _WIDEST_QR or length * width > _MOST_COPIED_CELLS:
             return self
-        if is_well_conditioned(self.dense[:: 1 + length // 2000]):
+        sample = self.dense[:: 1 + length // SAMPLED_ROWS]
+        if condition(sample.T @ sample) < _WORST_CONDITION:
             return self
         dense, mixer = np.linalg.qr(self.dense)
         return replace(self, dense=np.asfortranarray(dense), mixer=mixer)
@@ -150,10 +153,6 @@ class LinearPredictor:
         return np.hstack([left, np.vstack(right)])
 
 
-def is_well_conditioned(matrix: np.ndarray) -> bool:
-    return condition(matrix.T @ matrix) < _WORST_CONDITION
-
-
 def condition(gram: np.ndarray) -> float:
     """The condition number of a Gram matrix once its columns have one length."""
     lengths = np.sqrt(np.diag(gram))
@@ -181,7 +180,7 @@ def assemble(
             continue
         matrix = sparse.csr_array(matrix)
         filled = np.bincount(matrix.indices, minlength=matrix.shape[1])
-        full = (filled >= _DENSE_FROM_SHARE * length) | (length * matrix.shape[1] < 5000)
+        full = (filled >= _DENSE_FROM_SHARE * length) | (length * matrix.shape[1] < _FEW_CELLS)
         if full.any():
             dense.append((matrix[:, full].toarray(), index[full]))
         if not full.all():
@@ -189,7 +188,7 @@ def assemble(
     # A wide matrix is left in place, and the few columns beside it join the sparse part.
     if len(dense) > 1:
         widest = max(dense, key=lambda part: part[0].size)
-        if 10**7 < sum(matrix.size for matrix, _ in dense) < 1.1 * widest[0].size:
+        if _MOST_JOINED_CELLS < sum(part.size for part, _ in dense) < _NEARLY_ALL * widest[0].size:
             thin += [(sparse.csr_array(part[0]), part[1]) for part in dense if part is not widest]
             dense = [widest]
     if len(dense) == 1:
@@ -205,7 +204,7 @@ def assemble(
         for e in form.effects
     )
     return LinearPredictor(
-        np.asfortranarray(joined) if joined.shape[1] < 64 else joined,
+        np.asfortranarray(joined) if joined.shape[1] < _NARROW else joined,
         sparse.hstack([matrix for matrix, _ in thin], format="csr") if thin else None,
         np.concatenate([np.empty((0, *tail), np.intp), *(index for _, index in dense + thin)]),
         np.broadcast_to(form.offset, shape) if np.any(form.offset) else None,

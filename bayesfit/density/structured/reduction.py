@@ -13,7 +13,14 @@ from scipy import sparse
 
 from bayesfit.density.structured.predictor import EffectColumns, LinearPredictor, condition
 
-_ROWS_AT_A_TIME = 4096
+_ROWS_AT_A_TIME, _GRAM_ROWS = 4_096, 65_536  # bound the memory of a QR step, and of a product
+# Squaring costs digits, so a Gram matrix serves only under this condition number; and under the
+# second over the number of rows, since the log-likelihood's error grows with them.
+_WORST_CONDITION, _WORST_TOTAL = 1e7, 1e11
+_LOST_SQUARES = 1e-24  # what rounding leaves of a column that the earlier ones span, squared
+# A rotation pays only with this many rows, and this many for a column and for a row that remains.
+_FEWEST_ROWS, _ROWS_FOR_A_COLUMN, _LEAST_SAVING = 200, 3, 1.5
+_WIDEST = 1_500  # columns, past which the dense triangle is slower than a sparse design
 
 
 def _triangle(
@@ -23,15 +30,11 @@ def _triangle(
     length = len(response)
     columns = LinearPredictor(dense, thin, np.empty(0))
     weights = np.ones(length) if roots is None else roots**2
-    step = 16 * _ROWS_AT_A_TIME
-    parts = [
-        (columns.rows(slice(i, i + step)), weights[i : i + step]) for i in range(0, length, step)
-    ]
-    square = sum(part.gram(weight, part) for part, weight in parts)
+    parts = (slice(start, start + _GRAM_ROWS) for start in range(0, length, _GRAM_ROWS))
+    square = sum((part := columns.rows(rows)).gram(weights[rows], part) for rows in parts)
     cross = columns.transposed(weights * response)
     gram = np.block([[square, cross[:, None]], [cross, response @ (weights * response)]])
-    # Squaring costs digits, so the quick way is taken only when there are digits to spare.
-    if condition(gram) < min(1e7, 1e11 / length):
+    if condition(gram) < min(_WORST_CONDITION, _WORST_TOTAL / length):
         return np.linalg.cholesky(gram, upper=True)
     triangle: Any = np.zeros((0, len(gram)))
     for start in range(0, length, _ROWS_AT_A_TIME):
@@ -62,7 +65,7 @@ def _within_cells(columns: list[np.ndarray], cells: np.ndarray, count: int) -> s
         for earlier in basis + basis:  # twice, to undo the first pass's rounding
             rest -= earlier * np.bincount(cells, earlier * rest, count)[cells]
         squares = np.bincount(cells, rest**2, count)
-        kept = squares > 1e-24 * np.bincount(cells, column**2, count)
+        kept = squares > _LOST_SQUARES * np.bincount(cells, column**2, count)
         if kept.any():
             basis.append(rest / np.sqrt(np.where(kept, squares, np.inf))[cells])
     rows = np.concatenate([cells + k * count for k in range(len(basis))] or [cells[:0]])
@@ -78,7 +81,8 @@ def reduce_normal(
     group; or None if there is little to gain.
     """
     length = len(response)
-    if length < max(200, 3 * mean.width) or mean.width > 1500 or mean.index.ndim > 1:
+    is_short = length < max(_FEWEST_ROWS, _ROWS_FOR_A_COLUMN * mean.width)
+    if is_short or mean.width > _WIDEST or mean.index.ndim > 1:
         return None
     total = length if weights is None else weights.sum()
     roots = None if weights is None else np.sqrt(weights)
@@ -91,7 +95,7 @@ def reduce_normal(
         if mean.sparse is not None or any(effect.dense for effect in mean.effect_columns):
             return None
         cells, first = _cells(mean.effect_columns)
-        if len(first) * min(len(mean.effect_columns), 2) > length / 1.5:
+        if len(first) * min(len(mean.effect_columns), 2) > length / _LEAST_SAVING:
             return None
         scale = 1.0 if roots is None else roots
         distinct = {id(effect.values): effect.values * scale for effect in mean.effect_columns}

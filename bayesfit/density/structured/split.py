@@ -25,7 +25,7 @@ from bayesfit.model.values import (
     take,
 )
 
-_MOST_TERMS = 5_000
+_MOST_TERMS = 5_000  # in a sum; nested definitions can double them at every level
 
 
 class NotSeparableError(Exception):
@@ -119,9 +119,8 @@ class Split:
 
     def _aligned(self, value: Value, ndim: int) -> bool:
         """Whether the value's first axis lines up with the rows, among `ndim` axes."""
-        return (
-            value.ndim == ndim and value.shape[0] == self.length and (self.length > 1 or value.rows)
-        )
+        has_rows = self.length > 1 or value.rows
+        return value.ndim == ndim and value.shape[0] == self.length and has_rows
 
     def _has_effects(self, value: Value) -> bool:
         return not self.effects.isdisjoint(value.unknowns)
@@ -220,12 +219,8 @@ class Split:
             return None if None in forms else _total([form for form in forms if form])
         if value.operation == "neg":
             return self._scaled(left, known(-1.0))
-        if value.operation == "/":
-            return (
-                self._scaled(left, apply("/", 1.0, right))
-                if value.ndim == 1 or not right.ndim
-                else None
-            )
+        if value.operation == "/" and (value.ndim == 1 or not right.ndim):
+            return self._scaled(left, apply("/", 1.0, right))
         if value.operation == "*":
             return self._scaled(left, right) or self._scaled(right, left)
         return None

@@ -6,11 +6,12 @@ from dataclasses import replace
 import numpy as np
 
 from bayesfit.density.structured.likelihood import Block
-from bayesfit.density.structured.predictor import EffectColumns
+from bayesfit.density.structured.predictor import EffectColumns, LinearPredictor
 
 # Groups are kept whole as far as this allows, since a spread between them shows only against the
 # spread within.
 _ROWS_IN_A_GROUP = 8
+_LEAST_EFFECTS_CUT = 8  # times the groups that would be kept; fewer effects are quick to factor
 
 
 def some_rows(line: Block, count: int, effect_count: int) -> Block:
@@ -18,7 +19,7 @@ def some_rows(line: Block, count: int, effect_count: int) -> Block:
     length = len(line) - line.summaries
     groupings = [effect.index[:length] for effect in _effect_columns([line]) if not effect.dense]
     most_groups = count // _ROWS_IN_A_GROUP
-    if length <= 2 * count and effect_count <= 8 * most_groups:
+    if length <= 2 * count and effect_count <= _LEAST_EFFECTS_CUT * most_groups:
         return line
     generator, kept = np.random.default_rng(0), np.arange(length)
     ranks = generator.permutation(effect_count)  # the same in every line
@@ -35,12 +36,7 @@ def some_rows(line: Block, count: int, effect_count: int) -> Block:
 
 
 def _effect_columns(lines: Sequence[Block]) -> list[EffectColumns]:
-    return [
-        effect
-        for line in lines
-        for predictor in line.predictors
-        for effect in predictor.effect_columns
-    ]
+    return [effect for line in lines for p in line.predictors for effect in p.effect_columns]
 
 
 def without_idle_effects(
@@ -49,19 +45,10 @@ def without_idle_effects(
     """The lines and each effect's slice, renumbered to leave out the effects that no row has."""
     used = np.unique(np.concatenate([effect.index for effect in _effect_columns(lines)]))
 
-    def renumbered(effect_columns: tuple[EffectColumns, ...]) -> tuple[EffectColumns, ...]:
-        return tuple(
-            replace(effect, index=np.searchsorted(used, effect.index)) for effect in effect_columns
-        )
+    def renumbered(predictor: LinearPredictor) -> LinearPredictor:
+        each = (replace(e, index=np.searchsorted(used, e.index)) for e in predictor.effect_columns)
+        return replace(predictor, effect_columns=tuple(each))
 
-    lines = [
-        replace(
-            line,
-            predictors=tuple(
-                replace(p, effect_columns=renumbered(p.effect_columns)) for p in line.predictors
-            ),
-        )
-        for line in lines
-    ]
+    lines = [replace(line, predictors=tuple(map(renumbered, line.predictors))) for line in lines]
     ends = {name: np.searchsorted(used, [s.start, s.stop]).tolist() for name, s in slices.items()}
     return lines, {name: slice(*pair) for name, pair in ends.items()}

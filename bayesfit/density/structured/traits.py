@@ -17,7 +17,8 @@ _CORNERED = ("abs", "relu", "minimum", "maximum", "<", "<=", ">", ">=", "==", "!
 
 def find_traits(bound: Bound, effects: Collection[str], effect_scales: frozenset[str]) -> Traits:
     laws = [part for line in bound.observed for part in line.law.walk()]
-    values = [value for law in laws for value in law.arguments.values()]
+    arguments = [(law.distribution, *each) for law in laws for each in law.arguments.items()]
+    values = [value for _, _, value in arguments]
     continuous = {p.name for p in bound.parameters if p.role != "choice"} - set(effects)
     positive = {p.name for p in bound.parameters if p.law.core.distribution.support.lower == 0}
     covariances = {q.value for q in bound.quantities if q.symmetric}
@@ -33,14 +34,10 @@ def find_traits(bound: Bound, effects: Collection[str], effect_scales: frozenset
     unbounded = {p.name for p in bound.parameters if p.law.core.distribution.support is REAL}
     walls = walls or any(
         degree[value] == AFFINE and not unbounded.isdisjoint(value.unknowns & continuous)
-        for law in laws
-        for name, value in law.arguments.items()
-        if law.distribution.domain(name).lower == 0
+        for kind, name, value in arguments
+        if kind.domain(name).lower == 0
     )
     corners = any(is_operation(step, *_CORNERED) and continuous & step.unknowns for step in steps)
-    arguments = [
-        (law.distribution, k, v.unknowns) for law in laws for k, v in law.arguments.items()
-    ]
     cores = [line.law.core.distribution for line in bound.observed]
     return Traits(
         regression=linear and all(law.distribution.regular for law in laws),
@@ -57,7 +54,7 @@ def find_traits(bound: Bound, effects: Collection[str], effect_scales: frozenset
         mixture=any(law.distribution.mixture for law in laws),
         heavy_tailed=not all(kind.concave or kind.log_concave for kind in cores),
         angles=_angles(bound),
-        **noise_parameters(arguments, effect_scales),
+        **noise_parameters(((kind, k, v.unknowns) for kind, k, v in arguments), effect_scales),
     )
 
 
