@@ -35,38 +35,33 @@ def solve(
     problem: Problem, methods: Sequence[str], start: Mapping[str, Any], settings: Settings
 ) -> tuple[Problem, Answers, tuple[Finding, ...]]:
     """The answers, and the problem that they belong to, in which any angles have been turned."""
-    if turns := find_turns(problem.density, _located(problem, start)):
-        problem = problem.turned(turns)
     solver = _Solver(problem, start)
+    if turns := find_turns(problem.density, solver.start):
+        problem = problem.turned(turns)
+        solver = _Solver(problem, start)
     # The MAP goes first: its prior steadies the search, and its mode then starts the others.
     order: tuple[Literal["mle", "map"], ...] = ("map", "mle")
     points = {method: solver.point(method) for method in order if method in methods}
     answers: Answers = {m: PointEstimate(m, problem, points[m]) for m in reversed(points)}
-    findings = [
-        *_about_the_data(problem),
-        *(f for m in reversed(points) for f in points[m].findings),
-    ]
+    findings = list(_about_the_data(problem))
+    findings += (f for method in reversed(points) for f in points[method].findings)
     if "posterior" in methods:
         drawn = solver.posterior(settings)
         answers["posterior"] = Posterior(problem, drawn)
         findings += drawn.findings
     findings += solver.overdispersion()
     if "mle" in points:
-        findings += prior_conflicts(problem.density, points["mle"], problem.level)
+        findings += prior_conflicts(problem.rows, points["mle"], problem.level)
     return problem, answers, tuple(findings)
-
-
-def _located(problem: Problem, start: Mapping[str, Any]) -> Start:
-    quantities = problem.listed_effects.quantities
-    effects = {name for quantity in quantities for name in (quantity.name, *quantity.rows)}
-    given = {name: value for name, value in start.items() if name not in effects}
-    return Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
 
 
 class _Solver:
     def __init__(self, problem: Problem, start: Mapping[str, Any]) -> None:
         self.problem, self.density = problem, problem.density
-        self.start = _located(problem, start)
+        quantities = problem.listed_effects.quantities
+        effects = {name for quantity in quantities for name in (quantity.name, *quantity.rows)}
+        given = {name: value for name, value in start.items() if name not in effects}
+        self.start = Start(locate(problem.rows, given, "start", inside=True).x, bool(given))
         self.searcher = Searcher(self.density, self.start)
         self.estimates: dict[Target, Estimate] = {}
 
@@ -92,12 +87,11 @@ class _Solver:
         rows = self.problem.rows
         if self.density.not_integrable:
             return no_estimate(rows, self._no_marginal(method))
-        target: Target = (
-            "map" if method == "map" and not self.density.prior.has_only_flat else "mle"
-        )
+        has_prior = method == "map" and not self.density.prior.has_only_flat
+        target: Target = "map" if has_prior else "mle"
         if target not in self.estimates:
             self.estimates[target] = self._guarded(
-                method,
+                target,
                 lambda: estimate(rows, target, self.search(target), self.problem.level),
                 lambda finding: no_estimate(rows, finding),
             )
@@ -157,7 +151,7 @@ class _Solver:
 def _about_the_data(problem: Problem) -> Iterator[Finding]:
     if not isinstance(problem.source, Bound):
         return
-    rows = problem.bound.rows
+    rows = problem.source.rows
     labels = (label for name in rows.tables for label in rows.source.labels_read(name))
     for doubt in rows.source.doubts(chain(labels, rows.untyped)):
         yield Finding("encoding", None, (), f"{doubt}.")

@@ -37,6 +37,11 @@ def residual_freedom(density: LogDensity, mode: Mode) -> tuple[float, float]:
     return count, max(count - mode.basis.shape[1] + spreads, 1)
 
 
+def normal_multiple(level: float) -> float:
+    """Half a Normal interval, in standard errors."""
+    return float(special.ndtri((1 + level) / 2))
+
+
 def t_multiple(count: np.ndarray | float, left: np.ndarray | float, level: float) -> np.ndarray:
     """Half a t interval, in standard errors whose variance was divided by `count`."""
     return special.stdtrit(left, (1 + level) / 2) * np.sqrt(count / left)
@@ -46,7 +51,7 @@ def find_cutoffs(
     objective: Objective, rows: Estimands, mode: Mode, at_mode: RowEstimates, level: float
 ) -> Cutoffs:
     tail, size = (1 + level) / 2, len(rows.names)
-    roots = multiples = np.full((2, size), special.ndtri(tail))
+    roots = multiples = np.full((2, size), normal_multiple(level))
     if objective.target != "mle":  # a prior is information that a count of rows knows nothing of
         return Cutoffs(roots, multiples)
     freedom = find_freedom(objective, rows, mode, at_mode.slopes)

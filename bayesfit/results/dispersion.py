@@ -21,6 +21,8 @@ from bayesfit.wrapping.wrapped import Wrapped
 _CLEAR_DISPERSION = 1.25  # at which 95% intervals cover 92%
 _CHANCE = 0.001  # of a false alarm, by each of two tests
 _MOST_ROWS = 20_000  # with which a clear dispersion is 25 standard errors above 1
+_FEWEST_COUNTS = 3  # two would leave a single degree of freedom
+_CERTAIN = 1e-9  # a count with less variance is fitted at a limit, and says nothing of dispersion
 
 
 @dataclass(frozen=True, eq=False)
@@ -64,9 +66,8 @@ def _of_a_line(line: Observed, parameters: Values) -> _Counts:
         values["p"] = apply("invlogit", values.pop("logit_p"))
     arrays = (array[0] for array in Evaluator(list(values.values()))(parameters, 1))
     arguments = dict(zip(values, arrays, strict=True))
-    return _Counts(
-        line.law.distribution, line.value.columns, line.data, line.repeats, arguments, share
-    )
+    record = line.law.distribution
+    return _Counts(record, line.value.columns, line.data, line.repeats, arguments, share)
 
 
 def counts_of(model: Bound | Wrapped) -> list[Callable[[Values], _Counts]]:
@@ -88,11 +89,7 @@ def counts_of(model: Bound | Wrapped) -> list[Callable[[Values], _Counts]]:
         return _Counts(record, (term.name,), data, np.ones(len(data)), arguments)
 
     terms = ((term, term.record) for term in model.declared.observed if term.arguments)
-    return [
-        partial(of_a_term, term, record)
-        for term, record in terms
-        if record and record.overdispersed
-    ]
+    return [partial(of_a_term, term, kind) for term, kind in terms if kind and kind.overdispersed]
 
 
 def _moments(counts: _Counts) -> _Moments:
@@ -114,10 +111,10 @@ def overdispersion(line: _Counts, fitted: int) -> Iterator[Finding]:
     """Pearson's statistic measures it. One count where none was likely would swamp that, so the
     score test (Dean 1992) must agree. `fitted` counts the parameters.
     """
-    if line.data.size < 3 or np.max(line.arguments.get("n", 2)) < 2:
+    if line.data.size < _FEWEST_COUNTS or np.max(line.arguments.get("n", 2)) < 2:
         return
     m = _moments(line)
-    usable = (m.second > 1e-9) & ((line.data > 0) | ("psi" not in line.arguments))
+    usable = (m.second > _CERTAIN) & ((line.data > 0) | ("psi" not in line.arguments))
     repeats = (usable.T * line.repeats).T[usable]
     residual, second, third, fourth = (
         part[usable] for part in (line.data - m.mean, m.second, m.third, m.fourth)

@@ -20,6 +20,16 @@ from bayesfit.optimize.mode import Mode
 from bayesfit.optimize.search import Search
 
 COLUMNS = ("estimate", "se", "lower", "upper")
+_EQUAL = 1e-9  # in log density, and as a share of a value: a difference that is only rounding
+_MOST_TIES = 50  # candidates that are compared; a row that they leave open shows in the first few
+_NO_PART = 1e-3  # of a standard error, or of a direction's largest move: what a search leaves
+_RIVAL_FALL, _RIVAL_ERRORS = 2, 2  # a peak that is in the 95% region, but outside the intervals
+_MOST_SHOWN = 6  # values in a message
+_OBJECTIVES = {"mle": "likelihood", "map": "posterior density"}
+_REMEDIES = {
+    "mle": "use the MAP or the posterior, with proper priors",
+    "map": "give it a tighter prior",
+}
 
 
 @dataclass(frozen=True, eq=False)
@@ -41,9 +51,7 @@ class Estimate:
 
 
 def _table(rows: Estimands, *columns: np.ndarray | float) -> pd.DataFrame:
-    return pd.DataFrame(
-        dict(zip(COLUMNS, columns, strict=True)), index=pd.Index(rows.names, dtype="str")
-    )
+    return pd.DataFrame(dict(zip(COLUMNS, columns, strict=True)), rows.index)
 
 
 def count_parameters(rows: Estimands, mode: Mode | None) -> int:
@@ -51,20 +59,15 @@ def count_parameters(rows: Estimands, mode: Mode | None) -> int:
     count = prior.size + sum(parameter.size for parameter in prior.discrete)
     if mode is None:
         return count
-    if (
-        mode.flat is not None
-        and mode.basis is not None
-        and mode.runaway is None
-        and mode.edge is None
-    ):
+    is_finite = mode.runaway is None and mode.edge is None
+    if is_finite and mode.flat is not None and mode.basis is not None:
         count -= mode.flat.shape[1]
     return count - len(mode.zeros)
 
 
 def no_estimate(rows: Estimands, *findings: Finding) -> Estimate:
-    return Estimate(
-        _table(rows, *[np.nan] * 4), np.nan, "none", findings, count_parameters(rows, None)
-    )
+    table = _table(rows, *[np.nan] * len(COLUMNS))
+    return Estimate(table, np.nan, "none", findings, count_parameters(rows, None))
 
 
 def estimate(rows: Estimands, target: Target, found: Search, level: float) -> Estimate:
@@ -101,15 +104,12 @@ def _loglik(objective: Objective, mode: Mode) -> float:
 
 def _with_ties(rows: Estimands, found: Search, at_mode: RowEstimates) -> RowEstimates:
     """Candidates that fit equally well leave open every row on which they differ."""
-    tied = [
-        m
-        for m in found.by_choice
-        if m.choice != found.best.choice and m.value > found.best.value - 1e-9
-    ]
+    best = found.best
+    tied = [m for m in found.by_choice if m.choice != best.choice and m.value > best.value - _EQUAL]
+    noise = _NO_PART * np.nan_to_num(at_mode.errors) + _EQUAL * np.abs(at_mode.estimates)
     differs = np.zeros(len(rows.names), dtype=bool)
-    for mode in tied[:50]:
-        gap = np.abs(rows(mode.x, mode.choice) - at_mode.estimates)
-        differs |= gap > 1e-3 * np.nan_to_num(at_mode.errors) + 1e-9 * np.abs(at_mode.estimates)
+    for mode in tied[:_MOST_TIES]:
+        differs |= np.abs(rows(mode.x, mode.choice) - at_mode.estimates) > noise
     blank = np.where(differs, np.nan, 1.0)
     return replace(
         at_mode,
@@ -119,25 +119,9 @@ def _with_ties(rows: Estimands, found: Search, at_mode: RowEstimates) -> RowEsti
     )
 
 
-def _objective_name(target: Target) -> str:
-    return "likelihood" if target == "mle" else "posterior density"
-
-
-def _remedy(target: Target) -> str:
-    return (
-        "use the MAP or the posterior, with proper priors"
-        if target == "mle"
-        else "give it a tighter prior"
-    )
-
-
 def _unbounded(rows: Estimands, target: Target, mode: Mode) -> Iterator[Finding]:
     prior = rows.density.prior
-    leaving = {
-        name
-        for name, place in prior.slices.items()
-        if mode.edge is not None and mode.edge[place].any()
-    }
+    leaving = set(() if mode.edge is None else prior.owners(mode.edge))
     parameters = [q for q in rows.quantities if q.kind == "parameter"]
     culprits = [q for q in parameters if q.value.unknowns & leaving] or parameters
     names = tuple(row for quantity in culprits for row in quantity.rows)
@@ -150,7 +134,7 @@ def _unbounded(rows: Estimands, target: Target, mode: Mode) -> Iterator[Finding]
         "unbounded",
         target,
         names,
-        f"There is no {METHOD_NAMES[target]}: the {_objective_name(target)} grows without limit as "
+        f"There is no {METHOD_NAMES[target]}: the {_OBJECTIVES[target]} grows without limit as "
         f"{listing(names)} nears the edge of its range, as when a model fits its data exactly. "
         f"Add rows, {remedy}.",
     )
@@ -163,20 +147,20 @@ def _unbounded(rows: Estimands, target: Target, mode: Mode) -> Iterator[Finding]
             target,
             names,
             f"There are {coefficients:,} coefficients but only {count:,.0f} rows, so the data "
-            f"cannot determine {listing(names)}. Use fewer, or {_remedy(target)}.",
+            f"cannot determine {listing(names)}. Use fewer, or {_REMEDIES[target]}.",
         )
 
 
 def _has_two_ends(rows: Estimands, direction: np.ndarray) -> bool:
     """Whether all the parameters that change along it are bounded on both sides."""
-    prior, moving = rows.density.prior, np.abs(direction) > 1e-3 * np.abs(direction).max()
-    return all(prior.has_two_ends(name) for name, own in prior.slices.items() if moving[own].any())
+    prior, moving = rows.density.prior, np.abs(direction) > _NO_PART * np.abs(direction).max()
+    return all(map(prior.has_two_ends, prior.owners(moving)))
 
 
 def _findings(
     rows: Estimands, target: Target, found: Search, at_mode: RowEstimates
 ) -> Iterator[Finding]:
-    mode, method, objective = found.best, METHOD_NAMES[target], _objective_name(target)
+    mode, method, objective = found.best, METHOD_NAMES[target], _OBJECTIVES[target]
     declared = rows.kinds != "named"
 
     def named(mask: np.ndarray) -> tuple[str, ...]:
@@ -201,15 +185,14 @@ def _findings(
             f"The {method} of {listing(infinite)} is infinite: the {objective} keeps rising as it "
             "grows. That happens when predictors separate the outcomes, when a level has only "
             f"zeros, or when a simpler distribution fits as well.{also} Simplify the model, or "
-            f"{_remedy(target)}.",
+            f"{_REMEDIES[target]}.",
         )
         also, moot = "", ()
     at_edge = (at_mode.heading != 0) & np.isfinite(at_mode.estimates)
     at_edge &= mode.edge is not None or not is_endless
     if edge := rows.named((at_edge | at_mode.rough & bool(mode.walls)) & declared):
-        values = ", ".join(
-            f"`{name}` = {at_mode.estimates[rows.names.index(name)]:.6g}" for name in edge[:6]
-        )
+        estimates = dict(zip(rows.names, at_mode.estimates, strict=True))
+        values = ", ".join(f"`{name}` = {estimates[name]:.6g}" for name in edge[:_MOST_SHOWN])
         yield report(
             "boundary",
             edge + moot,
@@ -223,7 +206,7 @@ def _findings(
             names,
             f"There is no single {method} of {listing(names)}: other values give the same "
             f"{objective}, as when columns are collinear or only a sum or product matters. Drop or "
-            f"fix one of them, centre a column that lies far from 0, or {_remedy(target)}.",
+            f"fix one of them, centre a column that lies far from 0, or {_REMEDIES[target]}.",
         )
     if mode.status == "not_converged":
         yield report(
@@ -265,7 +248,7 @@ def _notes(
         yield Finding("kink", target, names, message)
     elif mode.secant or (at_mode.rough.any() and not mode.walls):
         message = (
-            f"The {_objective_name(target)} has no curvature at the {method}, so standard errors "
+            f"The {_OBJECTIVES[target]} has no curvature at the {method}, so standard errors "
             "come from its fall over a wider stretch, or are missing. Prefer the intervals."
         )
         yield Finding("kink", target, rows.named(declared), message)
@@ -280,14 +263,11 @@ def _notes(
             "without a covariance matrix. Judge it by its predictions."
         )
         yield Finding("no_covariance", target, (), message)
-    rivals = [
-        m
-        for m in found.modes[1:]
-        if m.choice == mode.choice and m.is_regular and m.value > mode.value - 2
-    ]
+    others = (m for m in found.modes[1:] if m.choice == mode.choice and m.is_regular)
+    rivals = [m for m in others if m.value > mode.value - _RIVAL_FALL]
     if rivals and mode.is_regular and not density.traits.mixture:
         gaps = np.abs(rows(rivals[0].x, mode.choice) - at_mode.estimates)
-        if names := rows.named(declared & (gaps > 2 * at_mode.errors)):
+        if names := rows.named(declared & (gaps > _RIVAL_ERRORS * at_mode.errors)):
             message = (
                 f"Another peak, with other values of {listing(names)}, is about as high as the "
                 f"{method} (its log density is lower by {abs(mode.value - rivals[0].value):.2f}). "

@@ -14,6 +14,7 @@ from bayesfit.results.problem import Problem
 from bayesfit.wrapping.wrapped import Wrapped
 
 _SAMPLED = ("chain", "draw")
+_LARGEST_COUNT = 2**62  # safely within a 64-bit integer
 Variables = dict[str, tuple[Mapping[str, Any], np.ndarray]]  # each one's axes, and its draws
 
 
@@ -54,12 +55,10 @@ def declared_variables(problem: Problem, values: Values, free: Values | None = N
     for quantity in problem.all_listed.quantities:
         array = values[quantity.name]
         found |= {name: ({}, array[:, position]) for position, name in enumerate(quantity.names)}
+        if quantity.kind == "choice" and problem.outline.is_pymc:
+            array = array.astype(int)
         if not quantity.names:
-            is_whole = quantity.kind == "choice" and problem.outline.is_pymc
-            found[quantity.name] = (
-                _axes(problem, quantity),
-                array.astype(int) if is_whole else array,
-            )
+            found[quantity.name] = _axes(problem, quantity), array
     for p in problem.bound.parameters if free else ():
         assert free is not None
         array = np.broadcast_to(free[p.name], (len(array), *p.shape))
@@ -75,7 +74,7 @@ def by_row(problem: Problem, arrays: Values, leading: int, whole: Any = ()) -> V
     """
     found: Variables = {}
     for name, array in arrays.items():
-        if name in whole and (np.abs(array) < 2**62).all():
+        if name in whole and (np.abs(array) < _LARGEST_COUNT).all():
             array = array.astype(int)
         if isinstance(problem.source, Wrapped):
             found[name] = problem.source.axes(name, array.shape[leading:]), array

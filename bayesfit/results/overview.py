@@ -70,9 +70,8 @@ def shifts(fit: Result) -> pd.Series:
     """Each row's move from MLE to MAP, in the MLE's standard errors; NaN if it has none."""
     mle, mode = fit.mle.table, fit.map.table
     moves, circle = mode["estimate"] - mle["estimate"], fit.problem.listed.circle
-    moves -= circle.excess(
-        moves.to_numpy() + circle.lower + circle.period / 2
-    )  # the short way round
+    # An angle's move is the short way round.
+    moves -= circle.excess(moves.to_numpy() + circle.lower + circle.period / 2)
     moves /= mle["se"].where(mle["se"] > 0)
     return moves.where(np.isfinite(moves))
 

@@ -6,7 +6,6 @@ from typing import Any, Literal
 
 import numpy as np
 import pandas as pd
-from scipy import special
 
 from bayesfit.arguments import check_level
 from bayesfit.density.latent import Conditional
@@ -15,6 +14,7 @@ from bayesfit.errors import NotComputedError, SpecError, listing, suggest
 from bayesfit.findings import METHOD_NAMES, no_answer
 from bayesfit.intervals.profile import Profiler
 from bayesfit.intervals.row_estimates import row_estimates
+from bayesfit.intervals.small_samples import normal_multiple
 from bayesfit.optimize.kinks import smooth_near
 from bayesfit.optimize.locate import locate
 from bayesfit.optimize.mode import Mode
@@ -27,6 +27,7 @@ _STEP = 1e-4  # in standard deviations, for a slope by differences
 _SAME_LOGLIK = 1e-3  # a smaller difference is within the searches' own error
 _FEW_EFFECTS = 200  # up to which a noise vector for each costs next to nothing
 _SIGN_TRIALS = 8  # all of which a difference of two effects passes once in 256 times
+_PLOTTED_ROOT = 3.6  # where the likelihood is 0.15% of its peak, and a curve has met the axis
 
 
 class PointEstimate:
@@ -108,14 +109,14 @@ class PointEstimate:
         """Each group effect's conditional mode and standard deviation, given the estimates."""
         if self._saved_effects is not None:
             return self._saved_effects
-        names = pd.Index(self.problem.listed_effects.names, dtype="str")
+        names = self.problem.listed_effects.index
         table = pd.DataFrame(np.nan, index=names, columns=list(COLUMNS))
         if not (self.exists and len(names)) or (found := self.conditional_at(self.mode.x)) is None:
             return table
         with np.errstate(all="ignore"):
             centre = self.problem.effect_rows(self.mode.x, self.mode.choice, found.z)
             errors = np.sqrt(self._variances(found))
-        reach = special.ndtri((1 + self.problem.level) / 2) * errors
+        reach = normal_multiple(self.problem.level) * errors
         table[:] = np.column_stack([centre, errors, centre - reach, centre + reach])
         return table
 
@@ -134,13 +135,9 @@ class PointEstimate:
         # Blocks can share a noise vector, unless a row spans several, as a difference does.
         shared = summed(layout.colours, 1.0)
         signs = np.random.default_rng(0).choice([-1.0, 1.0], (_SIGN_TRIALS, layout.count))
-        if layout.groups == 1 or (
-            layout.count > _FEW_EFFECTS
-            and all(
-                np.allclose(summed(layout.colours, each), shared, _STEP, 0, equal_nan=True)
-                for each in signs
-            )
-        ):
+        trials = (summed(layout.colours, each) for each in signs)
+        agree = (np.allclose(trial, shared, _STEP, 0, equal_nan=True) for trial in trials)
+        if layout.groups == 1 or (layout.count > _FEW_EFFECTS and all(agree)):
             return shared
         return summed(np.arange(layout.count), 1.0)
 
@@ -166,26 +163,24 @@ class PointEstimate:
         """Profile intervals at the usual chi-square cutoff, as R's `confint` gives them."""
         every = self.problem.rows
         names = [rows] if isinstance(rows, str) else list(every.names if rows is None else rows)
-        root = special.ndtri((1 + check_level(self.problem.level if level is None else level)) / 2)
+        root = normal_multiple(check_level(self.problem.level if level is None else level))
         positions = [self._position(name) for name in names]
         table = self.estimate.table.iloc[positions][["estimate", "lower", "upper"]].copy()
         with np.errstate(all="ignore"):
             for i, row in enumerate(positions):
                 if every.kinds[row] != "choice" and not np.isnan(table.iat[i, 0]):
-                    table.iloc[i, 1:] = self._profiler.ends(row, np.full(2, root))
+                    profiler = self._profiler
+                    excess = every.circle[row].excess(profiler.at_mode.estimates[row])
+                    table.iloc[i, 1:] = np.array(profiler.ends(row, np.full(2, root))) - excess
         return table
 
     def profile_curve(self, row: str, points: int = 40) -> pd.Series:
         """The profile log-likelihood (for the MAP, log posterior density), by the row's value."""
-        position, rows = self._position(row), self.problem.rows
+        position = self._position(row)
+        for name, _, candidates in self.problem.outline.choices():
+            if name == row and self.exists:
+                heights = pd.Series(self.estimate.by_choice, name=row)
+                return heights.groupby(candidates, sort=False).max()
         with np.errstate(all="ignore"):
-            if rows.kinds[position] == "choice":
-                every = np.arange(len(self.estimate.by_choice))
-                candidates = rows(np.tile(self.mode.x, (len(every), 1)), every)[:, position]
-                return (
-                    pd.Series(self.estimate.by_choice, name=row)
-                    .groupby(candidates, sort=False)
-                    .max()
-                )
-            values, heights = self._profiler.curve(position, 3.6, points)
-        return pd.Series(heights, index=values, name=row)
+            values, profile = self._profiler.curve(position, _PLOTTED_ROOT, points)
+        return pd.Series(profile, index=values, name=row)

@@ -22,6 +22,7 @@ if TYPE_CHECKING:
     from xarray import DataTree
 
 COLUMNS = ("mean", "sd", "lower", "upper", "ess_bulk", "ess_tail", "r_hat", "mcse_mean", "median")
+_TAIL = 0.05  # the quantiles, from each end, whose ESS is the tail's (Vehtari et al. 2021)
 
 
 @dataclass(frozen=True, eq=False)
@@ -122,20 +123,13 @@ class Posterior:
         if self._saved and "median" in self._saved.table:
             return self._saved.table.loc[index, table.columns]
         rows, level = self.problem.all_listed, self.problem.level
-        places = pd.Index(rows.names, dtype="str").get_indexer(index)
+        places = rows.index.get_indexer(index)
         pooled = self._row_draws[places].reshape(len(places), -1)
         with np.errstate(all="ignore"):
-            mean, sd = self._exact_moments(places) or (
-                pooled.mean(axis=1),
-                pooled.std(axis=1, ddof=1),
-            )
-            lower, upper, median = np.quantile(
-                pooled, [(1 - level) / 2, (1 + level) / 2, 0.5], axis=1
-            )
+            mean, sd = self._exact_moments(places) or (pooled.mean(1), pooled.std(1, ddof=1))
+            quantiles = np.quantile(pooled, [(1 - level) / 2, (1 + level) / 2, 0.5], axis=1)
         excess = rows.circle[places].excess(mean)
-        table[:] = np.column_stack(
-            [mean - excess, sd, lower - excess, upper - excess, median - excess]
-        )
+        table[:] = np.column_stack([mean - excess, sd, *(quantiles - excess)])
         heavy = [n for f in self.sample.findings if f.code == "heavy_tails" for n in f.parameters]
         table.loc[index.isin(heavy), ["mean", "sd"]] = np.nan
         return table
@@ -146,11 +140,9 @@ class Posterior:
         if not self._saved:
             x, choice, z = (part[kept] for part in self._chains.flat())
             found = self.problem.density.parameters(x, choice, z)
-            shapes = {p.name: p.shape for p in self.problem.density.prior.parameters}
-            return {
-                k: np.broadcast_to(v, (len(x), *shapes[k])) if k in shapes else v
-                for k, v in found.items()
-            }
+            for p in self.problem.density.prior.parameters:
+                found[p.name] = np.broadcast_to(found[p.name], (len(x), *p.shape))
+            return found
         if not isinstance(model := self.problem.model, Bound):
             values = self.quantities(kept)
             return {each.term.name: values[each.term.name] for each in model.variables}
@@ -177,7 +169,7 @@ class Posterior:
             ess[late], r_hat[late] = diagnose(draws[late := np.isnan(ess) & finite])
             tails, errors = ess.copy(), np.where(finite, 0.0, np.nan)
             if (varying := finite & (np.ptp(pooled, axis=1) > 0)).any():
-                tails[varying] = arviz().ess(draws[varying], method="tail", prob=0.05)
+                tails[varying] = arviz().ess(draws[varying], method="tail", prob=_TAIL)
                 errors[varying] = arviz().mcse(draws[varying])
         errors[table["mean"].isna()] = np.nan
         table[list(COLUMNS[4:8])] = np.column_stack([ess, tails, r_hat, errors])
@@ -234,9 +226,6 @@ class Posterior:
 
     def free_variables(self) -> Values:
         """As `to_pymc` declares them, with any angles turned back."""
-        found, values = self.parameters(), None
-        for quantity in self.problem.all_listed.quantities:
-            if quantity.circle:
-                values = values or self.quantities()
-                found[quantity.name] = values[quantity.name]
-        return found
+        angles = [q.name for q in self.problem.all_listed.quantities if q.circle]
+        values = self.quantities() if angles else {}
+        return self.parameters() | {name: values[name] for name in angles}

@@ -48,16 +48,15 @@ class Problem:
     @property
     def bound(self) -> Bound:
         """For what only a spec can give."""
-        if isinstance(self.source, Bound):
-            return self.source
-        if self.outline.is_pymc:
+        if not isinstance(self.source, Bound) and self.outline.is_pymc:
             raise NotComputedError(
                 "this needs a spec or a formula, whose columns and rows bayesfit knows. For a PyMC "
                 "model, give fit.to_pymc() and fit.posterior.idata to PyMC's own functions, such "
                 "as pm.sample_posterior_predictive"
             )
-        assert isinstance(self.source, Absent)
-        raise NotComputedError(self.source.remedy)
+        model = self.model
+        assert isinstance(model, Bound)
+        return model
 
     def turned(self, turns: Mapping[str, np.ndarray]) -> "Problem":
         """With each of those angles' supports moved round."""

@@ -100,4 +100,4 @@ class Result:
         table = self.posterior.centres(rows.names) if "posterior" in self.answers else None
         for column in _POSTERIOR_COLUMNS:
             columns[f"posterior_{column}"] = np.nan if table is None else table[column]
-        return pd.DataFrame(columns, index=pd.Index(rows.names, dtype="str"))
+        return pd.DataFrame(columns, index=rows.index)

@@ -43,9 +43,8 @@ def write(path: str | PathLike[str], record: dict[str, Any], idata: "DataTree | 
 
     text = json.dumps(record, default=stored)
     arrays["record"] = np.frombuffer(text.encode("ascii"), dtype=np.uint8)
-    groups = (
-        {} if idata is None else {k: _portable(v.to_dataset()) for k, v in idata.children.items()}
-    )
+    children = {} if idata is None else idata.children
+    groups = {key: _portable(child.to_dataset()) for key, child in children.items()}
     groups["/"] = Dataset(attrs={_VERSION: FORMAT})
     groups[_GROUP] = Dataset({name: (f"{name}_cell", array) for name, array in arrays.items()})
     encoding: Any = {
@@ -118,9 +117,8 @@ def _record(path: object, file: Any) -> Contents:
         for key in _ARVIZ
         if key in file
     }
-    return Contents(
-        json.loads(group["record"][()].tobytes(), object_hook=restored), version, groups
-    )
+    record = json.loads(group["record"][()].tobytes(), object_hook=restored)
+    return Contents(record, version, groups)
 
 
 def _array(variable: Any) -> np.ndarray:

@@ -8,9 +8,11 @@ from typing import Any
 import numpy as np
 import pymc as pm
 
+from bayesfit.attempts import Attempt
 from bayesfit.binding.declaration import Declaration
 from bayesfit.density.estimands import RowNames
 from bayesfit.errors import BayesfitError, DataError, SpecError
+from bayesfit.findings import Finding
 from bayesfit.model.bound import Bound
 from bayesfit.model.evaluate import Evaluator
 from bayesfit.optimize.mode import Mode
@@ -23,7 +25,7 @@ from bayesfit.sampling.sample import Sample
 from bayesfit.storage import fit_file, records
 from bayesfit.storage.migration import migrated
 from bayesfit.storage.models import bound_again, require, wrapped_again
-from bayesfit.storage.records import Record, agree
+from bayesfit.storage.records import Record, agree, each_of
 
 _NEEDS_THE_MODEL = (
     "this needs the PyMC model, which is code and so is not saved; build it again, and pass it as "
@@ -58,9 +60,8 @@ def load_result(path: str | PathLike[str], model: pm.Model | None = None) -> Res
         fitted = Declaration(
             bound.spec, options.weights, options.latent, record["title"], bound.rows.source
         )
-    return Result(
-        fitted, problem, answers, records.findings_of(record["findings"]), int(record["seed"])
-    )
+    findings = each_of(Finding, record["findings"])
+    return Result(fitted, problem, answers, findings, int(record["seed"]))
 
 
 def _problem(path: object, record: Record, model: pm.Model | None) -> Problem:
@@ -96,26 +97,24 @@ def _mode(problem: Problem, cache: Record | None) -> Mode | None:
     if cache is None or isinstance(problem.source, Absent):
         return None
     mode = Mode(**records.with_tuples(cache["mode"]))
-    if len(mode.x) != problem.density.size or not agree(
-        problem.rows(cache["points"], mode.choice), cache["values"]
-    ):
+    if len(mode.x) != problem.density.size:
         return None
-    return mode
+    return mode if agree(problem.rows(cache["points"], mode.choice), cache["values"]) else None
 
 
 def _point(problem: Problem, method: Any, saved: Record) -> PointEstimate:
     estimate = Estimate(
-        records.table_of(saved["table"], problem.listed.names),
+        records.table_of(saved["table"], problem.listed),
         saved["loglik"],
         saved["interval_method"],
-        records.findings_of(saved["findings"]),
+        each_of(Finding, saved["findings"]),
         saved["parameter_count"],
         saved["status"],
-        records.attempts_of(saved["attempts"]),
+        each_of(Attempt, saved["attempts"]),
         _mode(problem, saved["cache"]),
         tuple(saved["by_choice"].tolist()),
     )
-    effects = saved["effects"] and records.table_of(saved["effects"], problem.listed_effects.names)
+    effects = saved["effects"] and records.table_of(saved["effects"], problem.listed_effects)
     return PointEstimate(method, problem, estimate, effects)
 
 
@@ -126,17 +125,13 @@ def _row_draws(rows: RowNames, variables: dict[str, np.ndarray]) -> np.ndarray:
         own = np.stack([next(arrays) for _ in quantity.names or [quantity.name]], axis=-1)
         parts.append(np.moveaxis(own.reshape(*own.shape[:2], -1), -1, 0)[quantity.positions])
     draws = np.concatenate(parts, dtype=float)
-    for row in np.flatnonzero(np.isfinite(rows.circle.turn)):  # an angle's lie around its peak
-        circle = rows.circle[row]
-        draws[row] -= circle.excess(draws[row] - circle.turn)
+    if np.isfinite(rows.circle.turn).any():  # an angle's lie around its peak
+        draws[:] = rows.unwrapped(draws.T).T
     return draws
 
 
 def _posterior(problem: Problem, saved: Record, groups: dict[str, Any]) -> Posterior:
-    findings, attempts = (
-        records.findings_of(saved["findings"]),
-        records.attempts_of(saved["attempts"]),
-    )
+    findings, attempts = each_of(Finding, saved["findings"]), each_of(Attempt, saved["attempts"])
     sample = Sample(
         None, saved["sampler"], findings, saved["ess"], saved["r_hat"], saved["checked"], attempts
     )
@@ -146,7 +141,7 @@ def _posterior(problem: Problem, saved: Record, groups: dict[str, Any]) -> Poste
     require(agree(rows[:, 0, 0], saved["first_draw"]), "draws")
     stats = dict(groups.get("sample_stats", {}))
     stats |= {} if saved["choice_shares"] is None else {"choice_shares": saved["choice_shares"]}
-    table = records.table_of(saved["table"], problem.all_listed.names)
+    table = records.table_of(saved["table"], problem.all_listed)
     draws = SavedDraws(rows, stats, table, dict(saved["held"]))
     posterior = Posterior(problem, sample, draws)
     if draws.held and not _holds(posterior):

@@ -54,23 +54,17 @@ def _point(problem: Problem, saved: Record) -> Record:
 
 def _posterior(problem: Problem, saved: Record) -> Record:
     chains, density, held = saved["chains"], problem.density, {}
-    if chains and (chains["x"].shape[2], chains["z"].shape[2]) == (
-        density.size,
-        density.effect_count,
-    ):
+    sizes = chains and (chains["x"].shape[2], chains["z"].shape[2])
+    if sizes == (density.size, density.effect_count):
         kept = Sample(Chains(chains["x"], chains["z"], chains["choice"], {}), "", ())
         held = Posterior(problem, kept).parameters()
-    return (
-        {"checked": ""}
-        | saved
-        | {
-            "choice_shares": {name: values for name, _, values in saved.get("stats", ())}.get(
-                "choice_shares"
-            ),
-            "first_draw": saved.get("values"),
-            "held": list(held.items()),
-        }
-    )
+    stats = {name: values for name, _, values in saved.get("stats", ())}
+    return saved | {
+        "checked": saved.get("checked", ""),
+        "choice_shares": stats.get("choice_shares"),
+        "first_draw": saved.get("values"),
+        "held": list(held.items()),
+    }
 
 
 def _spec_as_read(text: str) -> str:

@@ -12,7 +12,7 @@ from bayesfit.errors import DataError
 from bayesfit.language.spec import parse
 from bayesfit.model.bound import Bound
 from bayesfit.model.options import Options
-from bayesfit.storage.records import Record, agree
+from bayesfit.storage.records import Record, agree, with_tuples
 from bayesfit.wrapping.forward import at_draws
 from bayesfit.wrapping.wrapped import Wrapped, wrap
 
@@ -22,18 +22,12 @@ def require(holds: Any, what: str) -> None:
         raise DataError(f"the {what} differ")
 
 
-def saved_table(record: Record) -> Table:
-    return Table.from_columns(
-        Column(**entry | {k: tuple(entry.get(k, ())) for k in ("levels", "declared")})
-        for entry in record["columns"]
-    )
-
-
 def bound_again(record: Record) -> Bound:
     """The spec as written tells which priors were defaults. If those have changed since, the one
     with all its priors stands.
     """
-    table, turns = saved_table(record), dict(record["turns"])
+    table = Table.from_columns(Column(**with_tuples(entry)) for entry in record["columns"])
+    turns = dict(record["turns"])
     options = Options(record["weights"], tuple(record["latent"]), turns, record["format_1"])
     bound = bind(parse(record["written_spec"]), table, options)
     if str(bound.spec) != record["spec"]:
@@ -52,10 +46,8 @@ def wrapped_again(record: Record, model: Any) -> Wrapped:
     now, saved = {t.name: t.example for t in wrapped.declared.observed}, dict(record["observed"])
     require(now.keys() == saved.keys(), "observed variables")
     require(all(np.array_equal(now[name], saved[name]) for name in now), "observed values")
-    point, shapes = (
-        dict(record["point"]),
-        {e.term.name: e.term.example.shape for e in wrapped.variables},
-    )
+    point = dict(record["point"])
+    shapes = {each.term.name: each.term.example.shape for each in wrapped.variables}
     require(shapes == {name: np.shape(value) for name, value in point.items()}, "variables")
     require(agree(log_densities_at(wrapped, point), record["log_densities"]), "log densities")
     return wrapped

@@ -54,9 +54,8 @@ def _model(problem: Problem) -> Record:
         density, generator = problem.density, np.random.default_rng(0)
         # Off the centre, where a coefficient of 0 would hide its predictor.
         x = density.prior.centre() + _OFF_CENTRE * generator.standard_normal(density.size)
-        point = density.parameters(
-            x, 0, _OFF_CENTRE * generator.standard_normal(density.effect_count)
-        )
+        z = _OFF_CENTRE * generator.standard_normal(density.effect_count)
+        point = density.parameters(x, 0, z)
         observed = [(term.name, term.example) for term in source.declared.observed]
         return {
             "latent": source.named_latent,
@@ -84,11 +83,8 @@ def _point(answer: PointEstimate) -> Record:
     if mode is not None:
         # A second point shows a change of coordinates that leaves the first where it was.
         points = np.array([mode.x, mode.x + 1])
-        cache = {
-            "mode": asdict(mode),
-            "points": points,
-            "values": answer.problem.rows(points, mode.choice),
-        }
+        values = answer.problem.rows(points, mode.choice)
+        cache = {"mode": asdict(mode), "points": points, "values": values}
     return {
         "table": table_record(estimate.table),
         "effects": table_record(answer.effects),

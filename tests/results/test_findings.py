@@ -328,3 +328,34 @@ def test_overdispersion_names_the_family_to_use(spread, left, family, remedy):
     findings = bf.fit(f"{left} ~ x", data, family=family, methods="mle").findings
     assert [f.code for f in findings if remedy in f.message] == ["overdispersed"] * (spread > 0)
     assert len(findings) == (spread > 0)
+
+
+def test_an_angles_mle_across_the_cut_from_its_map():
+    """The MLE is 2.3 of the prior's standard deviations from its centre, the short way round."""
+    centre = 3.23 - 2 * np.pi
+    y = centre + np.linspace(-0.05, 0.05, 10)
+    fit = bf.fit("mu ~ VonMises(3, 100)\ny ~ VonMises(mu, 10)", {"y": y}, methods=("mle", "map"))
+    reach = np.arccos(1 - FALL / (10 * np.cos(y - centre).sum()))
+    assert fit.map.table.estimate["mu"] > 3
+    expected = centre + np.array([0, -reach, reach])
+    assert fit.mle.profile().loc["mu"].tolist() == approx(expected, abs=1e-3)
+
+
+@pytest.mark.parametrize(("sds", "expected"), [(2.7, {}), (3.3, {"prior_conflict": {"mu"}})])
+def test_an_angles_prior_conflict_is_measured_the_short_way_round(sds, expected):
+    """The prior and the likelihood are each nearly Normal, with a variance of 0.01."""
+    y = 3 + sds * np.sqrt(0.02) - 2 * np.pi + np.linspace(-0.05, 0.05, 10)
+    assert mle("mu ~ VonMises(3, 100)\ny ~ VonMises(mu, 10)", {"y": y})[1] == expected
+
+
+def test_under_flat_priors_a_failed_search_is_reported_for_both_answers(monkeypatch):
+    def fail(*_):
+        raise np.linalg.LinAlgError("singular")
+
+    monkeypatch.setattr("bayesfit.pipeline.estimate", fail)
+    fit = bf.fit("mu ~ Flat()\ny ~ Normal(mu, 1)", {"y": X}, methods=("mle", "map"))
+    assert [(f.code, f.method) for f in fit.findings] == [
+        ("not_converged", "mle"),
+        ("not_converged", "map"),
+    ]
+    assert "The MLE could not be computed (singular)" in fit.findings[0].message
