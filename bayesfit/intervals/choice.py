@@ -77,12 +77,8 @@ def intervals(
             profiled = rest & (profiled | _unlike_wald(objective, mode, at_mode, rest, cutoffs))
             why_wald = f"whose likelihood is within {AGREEMENT:.0%} of a parabola"
             why_profile = f"on which Wald may be over {AGREEMENT:.0%} off"
-            record(
-                _PROFILE,
-                False,
-                rest & ~profiled,
-                f"as profiling all takes {_seconds(objective, rest)}",
-            )
+            slow = f"as profiling all takes {_seconds(objective, rest)}"
+            record(_PROFILE, False, rest & ~profiled, slow)
     limited = (at_mode.heading != 0) | at_mode.rough
     at_limits = limited & _can_profile_limits(objective, mode, limited)
     if mode.zeros:  # a profile would have to cross the kinks
@@ -91,10 +87,8 @@ def intervals(
     record("Wald", True, rest & ~profiled, why_wald)
     record("adjusted " * adjusts + _PROFILE, True, profiled, why_profile)
     record(_PROFILE, True, at_limits, "at a limit or a kink, where Wald has no interval")
-    why = (
-        "in a prior's kink" if mode.zeros else f"at limits, as it takes over {_AT_LIMITS / 1e6:g} s"
-    )
-    record(_PROFILE, False, limited & ~at_limits, why)
+    slow = f"at limits, as it takes over {_AT_LIMITS / 1e6:g} s"
+    record(_PROFILE, False, limited & ~at_limits, "in a prior's kink" if mode.zeros else slow)
     for wanted, start in ((profiled, _separated(objective, mode)), (at_limits, mode)):
         if wanted.any():
             profiler = Profiler(smooth_near(objective, mode), rows, start, at_mode)
@@ -112,9 +106,8 @@ def intervals(
         record("likelihood-ratio test", True, rows.kinds == "choice", "with discrete candidates")
         ends, errors = _with_rivals(rows, found, at_mode, cutoffs, ends)
     # Rounding, or a spread's bias, must not leave an estimate outside its own interval.
-    ends = np.array(
-        [np.minimum(ends[0], at_mode.estimates), np.maximum(ends[1], at_mode.estimates)]
-    )
+    ends[0] = np.minimum(ends[0], at_mode.estimates)
+    ends[1] = np.maximum(ends[1], at_mode.estimates)
     return Intervals(ends, errors, method, tuple(attempts))
 
 
@@ -178,7 +171,7 @@ def _separated(objective: Objective, mode: Mode) -> Mode:
         return mode
     if np.abs(mode.runaway[objective.bounded]).max(initial=0) > _STILL_LOG:
         return mode
-    reopened = None if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
+    reopened = None if mode.edge is None else mode.off_edges
     return replace(mode, runaway=None, flat=None, reopened=reopened)
 
 
@@ -200,9 +193,9 @@ def _exact(
     if mode.edge is not None or (traits.normal_mean is None and not is_mixed):
         return np.zeros(len(rows.names), dtype=bool), ""
     in_mean = traits.normal_mean or traits.concave or frozenset()
-    plain = {name for name in in_mean if not prior.bounded[prior.slices[name]].any()}
+    plain = in_mean - set(prior.owners(prior.bounded))
     exact = at_mode.ordinary & rows.is_coordinate
-    exact &= np.array([q.value.unknowns <= plain for q in rows.quantities for _ in q.rows], bool)
+    exact &= np.array([q.value.unknowns <= plain for q in rows.owners], bool)
     if is_mixed:
         return exact, "t with Satterthwaite's degrees of freedom for coefficients"
     noise = [p for p in prior.continuous if p.name not in (traits.normal_mean or ())]
@@ -210,9 +203,8 @@ def _exact(
         row, (count, left) = rows.names.index(noise[0].rows[0]), residual_freedom(density, mode)
         own = prior.mask([noise[0].name])
         quantiles = special.chdtri(left, [(1 - level) / 2, (1 + level) / 2])
-        lower, upper = np.sort(
-            rows(mode.x + np.outer([-1, 1], PAST_THE_EDGE * own), mode.choice)[:, row]
-        )
+        edges = mode.x + np.outer([-1, 1], PAST_THE_EDGE * own)
+        lower, upper = np.sort(rows(edges, mode.choice)[:, row])
         ends[:, row] = np.clip(at_mode.estimates[row] * np.sqrt(count / quantiles), lower, upper)
         exact[row] = at_mode.ordinary[row]
     return exact, "exact t and chi-square" if noise else "exact Normal"

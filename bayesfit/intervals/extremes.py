@@ -40,9 +40,8 @@ class Region:
         for _ in range(_ZOOMS):
             steps = np.linspace(low, high, _ZOOM_POINTS)
             points = start + steps[..., None] * (ends - start)
-            values = side * (self.values(points.reshape(-1, len(start))) - here).reshape(
-                steps.shape
-            )
+            values = side * (self.values(points.reshape(-1, len(start))) - here)
+            values = values.reshape(steps.shape)
             best = np.nan_to_num(values, nan=-np.inf).argmax(axis=0)
             low, high = (steps[np.clip(best + k, 0, _ZOOM_POINTS - 1), every] for k in (-1, 1))
             heights.append(values[best, every])

@@ -52,7 +52,6 @@ def interior_peak(objective: Objective, mode: Mode) -> Mode:
         # The penalty would carry off a shape whose likelihood levels out, such as `alpha` or `nu`.
         shapes = objective.bounded & ~_scales(objective) & _is_loose(mode, _SURE_LOG)
         held = np.hstack([endless, np.eye(len(mode.x))[:, shapes]])
-        start = mode.x if mode.edge is None else np.where(mode.edge != 0, mode.inside, mode.x)
-        end = newton(penalized, start, held, [], *_ROUGHLY)
+        end = newton(penalized, mode.off_edges, held, [], *_ROUGHLY)
         _FOUND[mode] = Mode(end.x, end.value, mode.choice, whiten(penalized, end.x, endless).basis)
     return _FOUND[mode]

@@ -4,7 +4,7 @@ Each end is the root of the signed likelihood-ratio statistic (Bates and Watts 1
 """
 
 from dataclasses import dataclass, field, replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import permutations
 
 import numpy as np
@@ -63,10 +63,6 @@ class _ProfilePath:
         projection[np.diag_indices(len(along))] += self.movable
         return projection
 
-    def _gradient(self, u: np.ndarray) -> tuple[float, np.ndarray]:
-        value, slope = self.objective.gradient(self.centre + self.basis @ u)
-        return value, slope @ self.basis
-
     def _by_newton(self, u: np.ndarray) -> np.ndarray:
         inverse = np.linalg.pinv(self.basis)
         pinned = np.column_stack([self.ahead @ inverse, null_space(self.basis.T)])
@@ -80,13 +76,14 @@ class _ProfilePath:
             tolerance = _INNER_ANEW
             if abs(growth - 1) > _NEARBY:
                 growth, self.inverse = 0.0, self._across()
+        gradient_of = partial(self.objective.gradient_along, self.centre, self.basis)
         for guess in (growth, 0.0):
             start = t * self.ahead + guess * self.nuisance
             if self.saturated:
                 u = self._by_newton(start)
-                value, gradient = self._gradient(u)
+                value, gradient = gradient_of(u)
             else:
-                u, value, gradient = bfgs(self._gradient, start, self.inverse, tolerance)
+                u, value, gradient = bfgs(gradient_of, start, self.inverse, tolerance)
             if np.isfinite(value):
                 self.nuisance, self.reached = u - t * self.ahead, t
                 self.x = self.centre + self.basis @ u
@@ -144,9 +141,8 @@ class Profiler:
         flat = mode.flat if mode.runaway is not None or mode.edge is not None else None
         free = np.hstack([part for part in (mode.basis, edges, flat) if part is not None])
         self.basis = free if mode.rough is None else np.hstack([free, mode.rough])
-        self.movable = np.arange(self.basis.shape[1]) < (
-            free.shape[1] if objective.density.traits.nonsmooth else np.inf
-        )
+        count = free.shape[1] if objective.density.traits.nonsmooth else self.basis.shape[1]
+        self.movable = np.arange(self.basis.shape[1]) < count
         self.outward = np.zeros(self.basis.shape[1])
         if mode.edge is not None:
             signs = mode.edge[mode.edge != 0]
@@ -195,9 +191,7 @@ class Profiler:
         squared. If `adjusted`, the roots also allow for the other parameters being estimated.
         """
         estimate = float(self.at_mode.estimates[row])
-        walked = [
-            self._walked(row, s, root, adjusted) for s, root in zip((-1, 1), roots, strict=True)
-        ]
+        walked = map(partial(self._walked, row, adjusted=adjusted), (-1, 1), roots)
         (lower, upper), points, used = zip(*walked, strict=True)
         if not self.rows.is_coordinate[row] and not self._is_on_a_slanted_wall:
             seen = [point for point in points if np.isfinite(point).all()]
@@ -233,8 +227,8 @@ class Profiler:
         mode, basis = self.mode, self.basis
 
         def constraint(u: np.ndarray) -> tuple[float, np.ndarray]:
-            value, gradient = self.objective.gradient(mode.inside + basis @ u)
-            return root**2 - 2 * (mode.value - value), 2 * gradient @ basis
+            value, gradient = self.objective.gradient_along(mode.inside, basis, u)
+            return root**2 - 2 * (mode.value - value), 2 * gradient
 
         def slope(u: np.ndarray) -> np.ndarray:
             return self.rows.slopes(mode.inside + basis @ u, basis, mode.choice)[row]
@@ -246,9 +240,8 @@ class Profiler:
             float(np.linalg.norm(self.slopes[row])) or 1.0,
         )
         centre = np.zeros(basis.shape[1])
-        walked = np.linalg.lstsq(
-            basis, np.reshape(seen, (-1, len(basis))).T - mode.inside[:, None]
-        )[0].T
+        moves = np.reshape(seen, (-1, len(basis))) - mode.inside
+        walked = np.linalg.lstsq(basis, moves.T)[0].T
         # Where each of the row's parameters would have its own end, on a quadratic objective.
         axes = basis[self.rows.coordinates_of(row)][:_MOST_AXES]
         axes = root * axes / np.maximum(np.linalg.norm(axes, axis=1, keepdims=True), TINY)
@@ -279,7 +272,5 @@ class Profiler:
             for t in np.linspace(0, far, count // 2 + 1)[1:]:
                 if np.isfinite(fall := walk.visit(t, _INNER_PLOTTED)[0]):
                     found.append((float(self._value(row, walk.x)), self.mode.value - fall**2 / 2))
-        values, heights = (
-            np.array(sorted(pair for pair in found if np.isfinite(pair[0]))).reshape(-1, 2).T
-        )
-        return values, heights
+        pairs = np.reshape(sorted(pair for pair in found if np.isfinite(pair[0])), (-1, 2))
+        return pairs[:, 0], pairs[:, 1]

@@ -15,6 +15,7 @@ from bayesfit.optimize.tolerances import TIE
 
 _FAR = 1e5  # steps; that far out, even a slow approach to a limit has ended
 _SHARE_OF_A_RIDGE = 0.01  # of the largest move along it, in standard errors; rounding gives less
+_SLOWING = 0.5  # each step toward a finite limit is under this share of the last; a line's is 1
 _NO_CHANGE = 1e-9  # relative; a limit is far out, where values keep fewer digits
 _NOISE, _RELATIVE_NOISE = 1e-4, 1e-11  # of a row's error, and of its value: what the search leaves
 _SLOPE_PARTS, _MOVE_NOISES = 10, 30  # a slope is surer than that noise, and a long move less sure
@@ -51,11 +52,10 @@ def limit_of(path: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:
     near = np.where(np.isnan(near), start, near)
     values = np.where(np.isnan(far).any(axis=0), near, far)  # a ratio of two overflows is NaN
     first, second = np.abs(np.diff(values, axis=0))
-    diverges = ~np.isfinite(values[2]) | (second > 0.5 * first + _NO_CHANGE * np.abs(values[2]))
-    vanishes = np.abs(values[2]) < _NO_CHANGE * np.abs(start)
-    return np.where(
-        diverges, np.copysign(np.inf, values[2] - start), np.where(vanishes, 0.0, values[2])
-    )
+    last = values[2]
+    diverges = ~np.isfinite(last) | (second > _SLOWING * first + _NO_CHANGE * np.abs(last))
+    finite = np.where(np.abs(last) < _NO_CHANGE * np.abs(start), 0.0, last)
+    return np.where(diverges, np.copysign(np.inf, last - start), finite)
 
 
 def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
@@ -83,7 +83,7 @@ def row_estimates(rows: Estimands, mode: Mode) -> RowEstimates:
     if mode.edge is not None:
         limits = rows(x + PAST_THE_EDGE * mode.edge, choice)
         limits = np.where(np.isnan(limits), estimates, limits)
-        change = limits - rows(np.where(mode.edge != 0, mode.inside, x), choice)
+        change = limits - rows(mode.off_edges, choice)
         heading = np.where(np.abs(change) > _EDGE_ERRORS * errors, np.sign(change), 0.0)
         heading[np.isinf(limits)] = np.sign(limits[np.isinf(limits)])
         estimates = limits

@@ -56,8 +56,8 @@ def departs(
     signs = np.random.default_rng(0).choice([-1.0, 1.0], (_PROBES, basis.shape[1]))
     misses = []
     for u in signs:
-        value, gradient = objective.gradient(mode.x + basis @ u)
-        misses.append(gradient @ basis + u if np.isfinite(value) else u * np.nan)
+        value, gradient = objective.gradient_along(mode.x, basis, u)
+        misses.append(gradient + u if np.isfinite(value) else u * np.nan)
     # A cubic term that shifts the slope by e shifts the root at 2 by about e / 2.
     is_clear = np.abs(_directions(at_mode, doubted) @ np.transpose(misses)) < AGREEMENT / 2
     doubted, found = doubted[~is_clear.all(axis=1)], np.zeros(len(wanted), dtype=bool)

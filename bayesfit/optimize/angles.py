@@ -14,8 +14,10 @@ from bayesfit.optimize.search import Searcher
 
 # Four equal steps across the cut, then a ring of points, as shares of the circle.
 _PLACES = np.concatenate([np.array([-3e-4, -1e-4, 1e-4, 3e-4]) % 1, np.linspace(0.05, 0.95, 10)])
-_SMOOTH = 2e-5  # of the density's range: a kink at the cut would bend it ten times as much
-_TRIED = 4  # values of the other parameters, since one alone may hide a kink by chance
+_SMOOTH = 2e-5  # of the density's range: a kink at the cut gives ten times that difference
+# Values of the other parameters, since one alone may hide a kink by chance; and their sd, which is
+# small so that the data stays possible.
+_TRIED, _SPREAD = 4, 0.5
 
 
 def find_turns(density: LogDensity, start: Start) -> dict[str, np.ndarray]:
@@ -33,7 +35,7 @@ def find_turns(density: LogDensity, start: Start) -> dict[str, np.ndarray]:
 def _joins_up(density: LogDensity, name: str) -> bool:
     """Whether the posterior density runs smoothly from the support's upper end into its lower."""
     prior, generator = density.prior, np.random.default_rng(0)
-    points = prior.centre() + generator.normal(0, 0.5, (_TRIED, 1, density.size))
+    points = prior.centre() + generator.normal(0, _SPREAD, (_TRIED, 1, density.size))
     points = np.repeat(points, len(_PLACES), axis=1)
     points[..., prior.slices[name]] = special.logit(_PLACES)[:, None]
     heights = Objective(density, "map").values(points.reshape(-1, density.size)).reshape(_TRIED, -1)

@@ -66,11 +66,7 @@ def classify_optimum(
         end = newton(objective, x, held, history, steps=_KINKED_STEPS)
         if np.isfinite(end.value):
             whitening = whiten(objective, end.x, held)
-            smooth = (
-                end.converged
-                and not whitening.null.size
-                and is_regular(objective, end.x, end.value, whitening.basis)
-            )
+            smooth = end.converged and is_regular(objective, end.x, end.value, whitening)
             if not smooth and (mode := finish_nonsmooth(objective, end.x, zeros, origin, history)):
                 return mode
         x = end.x
@@ -136,12 +132,10 @@ def _find_edges(
     """The edges that `end` lies against, and a point on them; or a better point inside."""
     x, value = end.x, end.value
     found: list[_Edge] = []
-    spreads = np.linalg.norm(whitening.basis, axis=1) + _FLAT_ERROR * np.abs(whitening.null).sum(
-        axis=1
-    )
-    for j in np.flatnonzero(
-        objective.bounded & ((spreads > UNCERTAIN_LOG) | (np.abs(x - origin) > _DISTANT_LOG))
-    ):
+    errors = np.linalg.norm(whitening.basis, axis=1)
+    errors += _FLAT_ERROR * np.abs(whitening.null).sum(axis=1)
+    is_doubtful = (errors > UNCERTAIN_LOG) | (np.abs(x - origin) > _DISTANT_LOG)
+    for j in np.flatnonzero(objective.bounded & is_doubtful):
         if abs(travelled := x[j] - origin[j]) < 1:
             continue
         outward = np.zeros(len(x))
@@ -159,9 +153,8 @@ def _find_edges(
         lower = inside < value - min(CLEAR_FALL, (value - inside.min()) / 2)
         if lower.any() and inside.min() < value - REAL_CHANGE:
             beyond = objective.value(x + _ONTO_THE_EDGE * outward)
-            push = _ONTO_THE_EDGE * (
-                value - slack(value) / _STRICTER <= beyond < value + _EDGE_GAIN
-            )
+            is_level = value - slack(value) / _STRICTER <= beyond < value + _EDGE_GAIN
+            push = _ONTO_THE_EDGE * is_level
             found.append(_Edge(outward, -(push + back[lower.argmax()]) * outward))
             x, value = x + push * outward, (beyond if push else value)
     return x, found
@@ -175,11 +168,7 @@ def _classify(
     history: History,
 ) -> Mode:
     whitening = whiten(objective, end.x, pinned)
-    if (
-        not whitening.null.size
-        and whitening.saddle is None
-        and is_regular(objective, end.x, end.value, whitening.basis)
-    ):
+    if whitening.saddle is None and is_regular(objective, end.x, end.value, whitening):
         status: Status = "found" if end.converged else "not_converged"
         return Mode(end.x, end.value, objective.choice, whitening.basis, status)
     scales = conditional_scales(objective, end.x, end.value)[:, None]
@@ -206,12 +195,8 @@ def _classify(
         straight = objective.value(end.x + move) - end.value
         if straight > -slack(end.value):
             return straight
-        return (
-            newton(
-                objective, end.x + move, held, [], _PROFILE_TOLERANCE, steps=_PROFILE_STEPS
-            ).value
-            - end.value
-        )
+        best = newton(objective, end.x + move, held, [], _PROFILE_TOLERANCE, _PROFILE_STEPS)
+        return best.value - end.value
 
     margin = _PROFILE_SLACKS * slack(end.value)
     anchor = next((x for value, x in reversed(history) if value < end.value - CLEAR_FALL), origin)

@@ -27,6 +27,7 @@ _COLLAPSE = 14.0  # the fall in a scale's logarithm that only an exact fit expla
 _SOLVED, _PATIENCE, _MOST_CONJUGATE_STEPS = 1e-4, 20, 100
 _DIFFERENCE = 1e-4  # in standard errors, for a Hessian-vector product: truncation against rounding
 _BACK_UP = 5  # in a collapsed logarithm; if undoing that much loses over 1, it is still gaining
+_FIRST_SPREAD = 0.5  # of a hidden unit's input, at which it is still nearly linear
 _FEW_FLAT = 100  # parameters with flat priors, for which a MAP is not worth two more climbs
 _PUSHES, _SIGNS = 16, 8  # random directions, which give the sizes of moves well enough to compare
 # In standard errors. A flat direction keeps much of a push, and each of its coordinates a little;
@@ -48,7 +49,8 @@ def break_symmetry(objective: Objective, x: np.ndarray) -> np.ndarray:
     for parameter in objective.prior.continuous:
         place = objective.prior.slices[parameter.name]
         if parameter.shape and np.ptp(x[place]) == 0:
-            move[place] = generator.normal(0, 0.5 / np.sqrt(parameter.shape[0]), len(x[place]))
+            spread = _FIRST_SPREAD / np.sqrt(parameter.shape[0])
+            move[place] = generator.normal(0, spread, len(x[place]))
     return x + objective.density.unsaturated(x, move, objective.choice)
 
 
@@ -71,7 +73,7 @@ def first_order(objective: Objective, x: np.ndarray) -> tuple[Mode, int]:
 
 
 def _may_lack_a_peak(objective: Objective) -> bool:
-    flat = sum(p.size for p in objective.prior.continuous if p.improper)
+    flat = int(objective.prior.flat.sum())
     return objective.target == "mle" or (objective.target == "map" and flat > _FEW_FLAT)
 
 
@@ -144,8 +146,7 @@ class _Climber:
 
     def _mode(self, x: np.ndarray, value: float) -> Mode:
         kinks = self._kinks(x)
-        zeros = [] if kinks is None else kinks.places[x[kinks.places] == kinks.centres].tolist()
-        return Mode(x, value, self.objective.choice, None, zeros=tuple(zeros))
+        return Mode(x, value, self.objective.choice, None, zeros=kinks.zeros(x) if kinks else ())
 
     def _without_peak(self, x: np.ndarray, value: float) -> Mode | None:
         if value > self.ceiling:
@@ -176,7 +177,7 @@ def _newton_step(
     """The point and value after the step, and the gain that the curvature promised before it."""
     smooth, free, left = objective, np.ones(len(x), dtype=bool), 0.0
     if kinks is not None:
-        sides = np.sign(x[kinks.places] - kinks.centres)
+        sides = kinks.sides(x)
         smooth, free[kinks.places] = Unkinked(objective, kinks, sides), sides != 0
     value, slope = smooth.gradient(x)
     if kinks is not None:
@@ -201,7 +202,7 @@ def _newton_step(
         return x, value, left
     moved = x + axes.move(step)
     if kinks is not None:
-        crossed = np.sign(moved[kinks.places] - kinks.centres) != sides
+        crossed = kinks.sides(moved) != sides
         moved[kinks.places[crossed]] = kinks.centres[crossed]
     after = objective.value(moved)
     return (moved, after, left) if after >= value else (x, value, left)

@@ -22,6 +22,13 @@ class Kinks:
     centres: np.ndarray
     rates: np.ndarray
 
+    def sides(self, x: np.ndarray) -> np.ndarray:
+        """1 above a kink, -1 below it, and 0 in it."""
+        return np.sign(x[self.places] - self.centres)
+
+    def zeros(self, x: np.ndarray) -> tuple[int, ...]:
+        return tuple(self.places[self.sides(x) == 0].tolist())
+
 
 def find_kinks(objective: Objective, x: np.ndarray) -> Kinks | None:
     if objective.target == "mle" or not any(p.has_kink for p in objective.prior.continuous):
@@ -48,11 +55,8 @@ class Unkinked(Objective):
         else:
             line = np.hypot(away, 1.0)
             slope, curvature = away / line, line**-3.0
-        return (
-            (np.abs(away) - line).sum(axis=-1),
-            rates * (np.sign(away) - slope),
-            rates**2 * curvature,
-        )
+        added = (np.abs(away) - line).sum(axis=-1)
+        return added, rates * (np.sign(away) - slope), rates**2 * curvature
 
     def value(self, x: np.ndarray) -> float:
         return self.inner.value(x) + float(self._change(x)[0])
@@ -76,19 +80,18 @@ class Unkinked(Objective):
 
 
 def climb_with_kinks(
-    objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes | np.ndarray, **options: float
+    objective: Objective, x: np.ndarray, kinks: Kinks, axes: Axes, **options: float
 ) -> tuple[np.ndarray, int]:
     """Each kinked coordinate is split into its parts above and below the centre, neither of which
     may be negative (Schmidt, Fung and Rosales 2007). The objective is smooth in those, and a part
-    that stops at its bound is exactly 0. `axes` may be just each coordinate's scale.
+    that stops at its bound is exactly 0.
     """
-    scaling = axes if isinstance(axes, Axes) else Axes.diagonal(axes)
     places, count, size = kinks.places, len(kinks.places), len(x)
     smooth = Unkinked(objective, kinks, np.zeros(count))
     start = x.copy()
     start[places] = np.maximum(x[places] - kinks.centres, 0)
     start = np.concatenate([start, np.maximum(kinks.centres - x[places], 0)])
-    units = np.concatenate([scaling.scales, scaling.scales[places]])
+    units = np.concatenate([axes.scales, axes.scales[places]])
     parts = np.concatenate([places, size + np.arange(count)])
     lower = np.full(size + count, -np.inf)
     lower[parts] = -start[parts] / units[parts]
@@ -98,33 +101,30 @@ def climb_with_kinks(
         split = np.where(u <= lower, 0.0, start + units * u)
         point = split[:size].copy()
         point[places] = kinks.centres + (split[places] - split[size:])
-        point[scaling.intercepts] += scaling.shear @ (point - x)
+        point[axes.intercepts] += axes.shear @ (point - x)
         return point, split[places] + split[size:]
 
     def gradient(u: np.ndarray) -> tuple[float, np.ndarray]:
         point, lengths = unpack(u)
         value, slope = smooth.gradient(point)
-        slope = scaling.centred_slope(slope)
+        slope = axes.centred_slope(slope)
         slope = np.concatenate([slope, -slope[places]])
         slope[parts] -= np.tile(kinks.rates, 2)
         return value - initial - kinks.rates @ lengths, slope * units
 
     bounds = [(None if np.isinf(bound) else bound, None) for bound in lower]
-    options = _OPTIONS | options
-    u, iterations = find_map(gradient, size + count, bounds=bounds, **options)
+    u, iterations = find_map(gradient, size + count, bounds=bounds, **_OPTIONS | options)
     return unpack(u)[0], iterations
 
 
 def misplaced(objective: Objective, x: np.ndarray, kinks: Kinks, sides: np.ndarray) -> np.ndarray:
     """Which coordinates have crossed their kink, or sit in it against too steep a slope."""
     slope = objective.gradient(x)[1][kinks.places]
-    crossed = np.sign(x[kinks.places] - kinks.centres) != sides
-    return crossed | ((sides == 0) & (np.abs(slope) > kinks.rates * (1 + NEGLIGIBLE_PART)))
+    is_steep = np.abs(slope) > kinks.rates * (1 + NEGLIGIBLE_PART)
+    return (kinks.sides(x) != sides) | ((sides == 0) & is_steep)
 
 
 def smooth_near(objective: Objective, mode: Mode) -> Objective:
     """The objective as it was finished at this mode: each kink replaced by the mode's own side."""
     kinks = find_kinks(objective, mode.x)
-    if kinks is None:
-        return objective
-    return Unkinked(objective, kinks, np.sign(mode.x[kinks.places] - kinks.centres))
+    return objective if kinks is None else Unkinked(objective, kinks, kinks.sides(mode.x))

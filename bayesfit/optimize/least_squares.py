@@ -29,9 +29,7 @@ class Residuals:
         c, found = self.objective.forward(points)[1], []
         for location, response, weights in self.parts:
             fitted = location(c)
-            fitted = fitted.reshape(
-                len(points), *[1] * (response.ndim + 1 - fitted.ndim), *fitted.shape[1:]
-            )
+            fitted = np.expand_dims(fitted, tuple(range(1, response.ndim + 2 - fitted.ndim)))
             roots = np.sqrt(np.abs(weights)).reshape(-1, *[1] * (response.ndim - 1))
             found.append(((fitted - response) * roots).reshape(len(points), -1))
         return np.hstack(found)

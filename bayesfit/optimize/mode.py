@@ -50,11 +50,16 @@ class Mode:
         """A start for another search: near the mode, but off any edge."""
         return self.x if self.reopened is None else self.reopened
 
+    @property
+    def off_edges(self) -> np.ndarray:
+        """The mode, with only the coordinates that are on an edge moved inside."""
+        return self.x if self.edge is None else np.where(self.edge != 0, self.inside, self.x)
+
     def same_as(self, other: "Mode") -> bool:
         if self.choice != other.choice or abs(self.value - other.value) > REAL_CHANGE:
             return False
         if self.basis is None or not self.is_regular or not self.basis.size:
             return True
-        spread = np.sqrt((self.basis**2).sum(axis=1))
+        spread = np.linalg.norm(self.basis, axis=1)
         near = np.abs(self.x - other.x) <= _SAME_PLACE * spread + _SAME_DIGITS * np.abs(self.x)
         return bool(near[spread > 0].all())

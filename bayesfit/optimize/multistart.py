@@ -98,10 +98,8 @@ class Multistart:
     def _conflict(self) -> float:
         """How far the log prior falls from its centre to where the data points."""
         prior = self.density.prior
-        centre, guess = (
-            prior.forward(x, self.choice, "map")[0]
-            for x in (prior.centre(self.choice), self._guess)
-        )
+        points = prior.centre(self.choice), self._guess
+        centre, guess = (prior.forward(x, self.choice, "map")[0] for x in points)
         return float(centre - guess)
 
     @property
@@ -116,10 +114,9 @@ class Multistart:
 
     def _shows_one_basin(self) -> bool:
         """Whether only spreads and shapes could make a second peak, and the survey found none."""
-        is_plain = self.density.traits.concave and not (
-            self._has_prior_conflict or self.start.given
-        )
-        return bool(is_plain) and all(len(summits) == 1 for summits in self._summits.values())
+        if not self.density.traits.concave or self._has_prior_conflict or self.start.given:
+            return False
+        return all(len(summits) == 1 for summits in self._summits.values())
 
     def _search_all(self, survey: Survey, earlier: Mode | None) -> None:
         centre = self.density.prior.centre(self.choice)

@@ -10,12 +10,11 @@ import numpy as np
 from scipy.linalg import null_space
 
 from bayesfit.density.cholesky import inverse_factor
-from bayesfit.density.objective import NO_CURVATURE, Curvature, Objective
+from bayesfit.density.objective import HESSIAN_IS_EXPENSIVE, NO_CURVATURE, Curvature, Objective
 from bayesfit.optimize.tolerances import CONVERGED, REAL_CHANGE, ROUNDING, TINY
 
 History = list[tuple[float, np.ndarray]]  # the points passed on the way up, with their values
 FARTHEST = 250.0  # a logarithm past this is about to overflow when squared
-_EXPENSIVE_SIZE = 100  # parameters, with which a Hessian costs far more than a few values
 EXACT = 1e-17  # a squared Newton decrement that only rounding error ends
 _MOST_STEPS, _MOST_BFGS_STEPS = 200, 100  # so many are taken only along a ridge
 # A logarithm that leaps too far lands where the gradient has vanished, and stays there.
@@ -121,7 +120,7 @@ def newton(
     steps: int = _MOST_STEPS,
 ) -> NewtonResult:
     value, gradient = objective.gradient(x)
-    whitening, decrement, fresh = None, np.inf, False
+    whitening, decrement = None, np.inf
     for _ in range(steps):
         if not np.isfinite(value) or np.abs(x[objective.bounded]).max(initial=0) > FARTHEST:
             return NewtonResult(x, value, np.inf)
@@ -142,9 +141,7 @@ def newton(
         if (rise := float(np.linalg.norm(slide))) > REAL_CHANGE:  # a straight slope, as in a tail
             step, decrement = step + whitening.null @ slide / rise, max(decrement, rise)
         if whitening.saddle is not None and decrement < 1:
-            better = _best_along(
-                objective, x, value + _SADDLE_GAIN, [whitening.saddle, -whitening.saddle]
-            )
+            better = _off_the_saddle(objective, x, value, whitening.saddle)
             if better is not None:
                 x, whitening, decrement = better, None, np.inf
                 value, gradient = objective.gradient(x)
@@ -154,7 +151,7 @@ def newton(
         noise = _VALUE_ERROR * (1 + abs(value)) + _UNSEEN_GAIN * (decrement < _NEARLY_THERE)
         moved, slope = objective.gradient(x + step)
         gain = moved - value
-        if objective.size >= _EXPENSIVE_SIZE and _HIGH_GAIN * decrement + noise < gain < 1:
+        if objective.size >= HESSIAN_IS_EXPENSIVE and _HIGH_GAIN * decrement + noise < gain < 1:
             # Down an exponential tail, each of Newton's steps goes only so far.
             farther = x + _allowed(objective, np.outer(_LONGER, step))
             if (better := best_of(objective, farther, moved)) is not None:
@@ -174,9 +171,8 @@ def newton(
             x = better
             value, gradient = objective.gradient(x)
     else:
-        return NewtonResult(
-            x, value, decrement, still_rising=value - history[-steps // 2][0] > CONVERGED
-        )
+        still_rising = value - history[-steps // 2][0] > CONVERGED
+        return NewtonResult(x, value, decrement, still_rising)
     return NewtonResult(x, value, decrement)
 
 
@@ -184,21 +180,23 @@ def _allowed(objective: Objective, moves: np.ndarray) -> np.ndarray:
     return moves[np.abs(moves[:, objective.bounded]).max(axis=1, initial=0) <= _LONGEST_LOG_TRY]
 
 
-def best_of(objective: Objective, points: np.ndarray, to_beat: float) -> np.ndarray | None:
+def best_of(
+    objective: Objective, points: np.ndarray, to_beat: float, checked: int = _MOST_CHECKED
+) -> np.ndarray | None:
     """The best of `points` with a usable gradient, if it beats `to_beat`."""
     values = objective.values(points) if len(points) else np.zeros(0)
-    for i in np.argsort(-values, kind="stable")[:_MOST_CHECKED]:
+    for i in np.argsort(-values, kind="stable")[:checked]:
         if values[i] > to_beat and np.isfinite(objective.gradient(points[i])[0]):
             return points[i]
     return None
 
 
-def _best_along(
-    objective: Objective, x: np.ndarray, to_beat: float, directions: list[np.ndarray]
+def _off_the_saddle(
+    objective: Objective, x: np.ndarray, value: float, direction: np.ndarray
 ) -> np.ndarray | None:
-    lengths = _SADDLE_LENGTHS if objective.cheap else _FEW_LENGTHS
-    moves = np.concatenate([np.outer(lengths, direction) for direction in directions])
-    return best_of(objective, x + _allowed(objective, moves), to_beat)
+    moves = np.outer(_SADDLE_LENGTHS if objective.cheap else _FEW_LENGTHS, direction)
+    points = x + _allowed(objective, np.vstack([moves, -moves]))
+    return best_of(objective, points, value + _SADDLE_GAIN)
 
 
 def _search(
@@ -217,16 +215,14 @@ def _search(
             if objective.value(x + move) > value + _ARMIJO * (gradient @ move):
                 return x + move
         return None
-    lengths = np.sqrt((whitening.basis**2).sum(axis=1))
+    lengths = np.linalg.norm(whitening.basis, axis=1)
     moves = [np.outer(_LENGTHS, step)]
     if whitening.basis.shape[1] > 1 and np.isfinite(lengths).all():
-        sizes = np.where(
-            objective.bounded, 1.0, np.maximum(np.abs(x), _LEAST_SIZE * lengths + TINY)
-        )
+        sizes = np.maximum(np.abs(x), _LEAST_SIZE * lengths + TINY)
+        sizes[objective.bounded] = 1.0
         _, stretch, turn = np.linalg.svd(whitening.basis / sizes[:, None], full_matrices=False)
         directions = whitening.basis @ turn.T
-        dampings = _DAMPINGS[:, None]
-        moves.append((gradient @ directions) / (1 + dampings * stretch**2) @ directions.T)
+        moves.append((gradient @ directions) / (1 + np.outer(_DAMPINGS, stretch**2)) @ directions.T)
     return best_of(objective, x + _allowed(objective, np.concatenate(moves)), value)
 
 

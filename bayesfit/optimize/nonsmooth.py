@@ -1,5 +1,7 @@
 """Finishes an ascent where the likelihood has kinks, steps or walls, and so no usable Hessian."""
 
+from functools import partial
+
 import numpy as np
 
 from bayesfit.density.marginal import make_objective
@@ -44,14 +46,7 @@ def finish_nonsmooth(
                 x, value, walls = wall, objective.value(wall), [*walls, j]
         free = sorted(set(range(size)) - {*zeros, *walls, *steps})
         basis, null = secant_basis(objective, x, np.diag(scales)[:, free])
-
-        def gradient(
-            u: np.ndarray, x: np.ndarray = x, basis: np.ndarray = basis
-        ) -> tuple[float, np.ndarray]:
-            moved, slope = objective.gradient(x + basis @ u)
-            return moved, slope @ basis
-
-        count = basis.shape[1]
+        gradient, count = partial(objective.gradient_along, x, basis), basis.shape[1]
         most = _STEPS + _STEPS_EACH * count
         u, moved, _ = bfgs(gradient, np.zeros(count), np.eye(count), _TOLERANCE, most)
         if moved > value:
@@ -72,17 +67,16 @@ def finish_nonsmooth(
         history.append((value, x))
         if (gain := value - before) < _NO_GAIN:
             break
-    if far_logs(objective, x, origin)[free].any() and (
-        not np.isfinite(value)
-        or gain > _SETTLED
-        or objective.value(x + far_logs(objective, x, origin)) > value - slack(value)
+    far = far_logs(objective, x, origin)
+    if far[free].any() and (
+        not np.isfinite(value) or gain > _SETTLED or objective.value(x + far) > value - slack(value)
     ):
         return None
     stuck = sorted({*walls, *steps})
-    whitening = whiten(objective, x, np.eye(size)[:, [*zeros, *stuck]])
-    smooth = not whitening.null.size and is_regular(objective, x, value, whitening.basis)
-    if smooth:
-        end = newton(objective, x, np.eye(size)[:, [*zeros, *stuck]], history)
+    pinned = np.eye(size)[:, [*zeros, *stuck]]
+    whitening = whiten(objective, x, pinned)
+    if smooth := is_regular(objective, x, value, whitening):
+        end = newton(objective, x, pinned, history)
         x, value = end.x, end.value
     return Mode(
         x,
@@ -135,11 +129,10 @@ def _slide(
 
 def _firmly_inside(objective: Objective, x: np.ndarray, inside: np.ndarray) -> np.ndarray | None:
     """One point and a batch round differently, and on a wall that decides what is possible."""
-    points = (x + share * (inside - x) for share in _INWARD)
-    return next(
-        (p for p in points if objective.gradient(p)[0] > -np.inf and objective.value(p) > -np.inf),
-        None,
-    )
+    for point in (x + share * (inside - x) for share in _INWARD):
+        if objective.gradient(point)[0] > -np.inf and objective.value(point) > -np.inf:
+            return point
+    return None
 
 
 def _stepping(objective: Objective, x: np.ndarray, scales: np.ndarray) -> list[int]:

@@ -6,6 +6,7 @@ from functools import cached_property
 
 import numpy as np
 
+from bayesfit.density.axes import Axes
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.marginal import make_objective
 from bayesfit.density.objective import Objective
@@ -25,6 +26,8 @@ _SUBSAMPLED_ROWS = 1_500  # enough to find the right neighbourhood
 _PATIENCE = 6  # climbs in a row that find nothing new
 # Newton's tolerance and steps where only the neighbourhood matters: for a first guess, and a scout.
 _GUESS, _SCOUT = (1e-2, 8), (1e-4, 40)
+_NEAR_LOG = 2  # a spread that a fit without effects moves further has taken up their variance
+_SIDES = (2.0, -2.0)  # unconstrained values that are well to each side, and yet short of an edge
 _ACTIVE_SETS = 6  # tries at which coordinates sit in their kinks; more would only go in circles
 _MOST_COMPARED = 12  # known peaks, to each of which a line takes nine values
 # A tie allows for the rounding of a large sum; and by more for a regular peak, to prefer those.
@@ -71,9 +74,8 @@ class ModeFinder:
 
     @cached_property
     def _has_kinks(self) -> bool:
-        return (
-            self.objective.target == "map" and find_kinks(self.objective, self.origin) is not None
-        )
+        has_kink = any(parameter.has_kink for parameter in self.density.prior.continuous)
+        return has_kink and self.objective.target == "map"
 
     @cached_property
     def first_guess(self) -> np.ndarray | None:
@@ -83,7 +85,7 @@ class ModeFinder:
             return x
         likelihood = Objective(self.density, "mle", self.objective.choice)
         moved = newton(likelihood, x, np.zeros((len(x), 0)), [], *_GUESS).x
-        moved = np.where(self.plain.bounded, np.clip(moved, x - 2, x + 2), moved)
+        moved = np.where(self.plain.bounded, np.clip(moved, x - _NEAR_LOG, x + _NEAR_LOG), moved)
         return moved if self.objective.value(moved) > self.objective.value(x) else x
 
     def _nowhere(self) -> Mode:
@@ -107,10 +109,10 @@ class ModeFinder:
             return classify_optimum(Unkinked(objective, kinks), x, self.origin, history)
         total = 0
         for _ in range(_ACTIVE_SETS):
-            x, iterations = climb_with_kinks(objective, x, kinks, objective.curvature(x).scales)
+            axes = Axes.diagonal(objective.curvature(x).scales)
+            x, iterations = climb_with_kinks(objective, x, kinks, axes)
             total += iterations
-            sides = np.sign(x[kinks.places] - kinks.centres)
-            zeros = tuple(kinks.places[sides == 0].tolist())
+            sides, zeros = kinks.sides(x), kinks.zeros(x)
             mode = classify_optimum(Unkinked(objective, kinks, sides), x, self.origin, [], zeros)
             kinks = find_kinks(objective, mode.x) or kinks
             if mode.status != "found" or not misplaced(objective, mode.x, kinks, sides).any():
@@ -174,7 +176,7 @@ class ModeFinder:
         if mode.reopened is None or mode.flat is None:
             return []
         loose = self.objective.bounded & (np.abs(mode.flat).max(axis=1) > FLAT_LOG_MOVE)
-        return [np.where(loose, side, mode.reopened) for side in (2.0, -2.0)] if loose.any() else []
+        return [np.where(loose, side, mode.reopened) for side in _SIDES] if loose.any() else []
 
     @cached_property
     def _scout(self) -> Objective:
@@ -228,9 +230,7 @@ class ModeFinder:
 
         def order(mode: Mode) -> tuple[float, bool, float]:
             tied = mode.value >= best - (_REGULAR_TIES * slack if mode.is_regular else slack)
-            nearness = (
-                np.abs(mode.x - self.origin)[~self.objective.bounded].sum() * self.start.given
-            )
+            nearness = np.abs(mode.x - self.origin)[~self.plain.bounded].sum() * self.start.given
             return (-best if tied else -mode.value, mode.status != "found", float(nearness))
 
         return sorted(modes, key=order)

@@ -10,6 +10,7 @@ from bayesfit.optimize.tolerances import FAR_LOG
 
 _KNOTS = np.linspace(-3.5, 3.5, 57)  # Normal scores, at which a stand-in's quantiles are kept
 _MAGNITUDE = 4.0  # the sd of a logarithm that could be anything: 2 sd span 1/3,000 to 3,000
+_LOG_SHIFT = (-1, 2)  # the mean and sd of a scale's logarithm less a datum's; most are smaller
 _JITTER = 1e-3  # relative; keeps a location off the data's own values, where spikes and kinks lie
 
 
@@ -22,7 +23,7 @@ def whole_support(
     shape, bounded = (count, density.size), density.prior.bounded
     marks = generator.choice(landmarks(density), shape)
     signs, logs = generator.choice([-1, 1, 1], shape), generator.normal(0, _MAGNITUDE, shape)
-    log_marks = signs * np.log(np.abs(marks) + (marks == 0)) + generator.normal(-1, 2, shape)
+    log_marks = signs * np.log(np.abs(marks) + (marks == 0)) + generator.normal(*_LOG_SHIFT, shape)
     near_data = np.where(bounded, log_marks, marks * generator.normal(1, _JITTER, shape))
     anywhere = np.where(bounded, logs, signs * np.exp(logs))
     points = np.where(generator.random(shape) < 0.5, near_data, anywhere)

@@ -3,11 +3,12 @@
 import numpy as np
 
 from bayesfit.density.objective import Objective
+from bayesfit.optimize.newton import Whitening
 from bayesfit.optimize.tolerances import FAR_LOG, TIE
 
-# Steps in standard errors, of which any may pass. The fall must be within half of the parabola's
-# times `_EXPECTED_FALL`, which leans high because a fall that is too slow is the worse sign.
-_STEPS, _EXPECTED_FALL = (0.03, 0.001, 0.3), 1.1
+# Steps in standard errors, of which any may pass. The fall must be within `_MISS` of this multiple
+# of the parabola's, which leans high because a fall that is too slow is the worse sign.
+_STEPS, _EXPECTED_FALL, _MISS = (0.03, 0.001, 0.3), 1.1, 0.5
 # A straight line soon leaves a narrow ridge that bends. Steps this short come near rounding error,
 # so each of four must agree, and more closely.
 _SHORT_STEPS, _SHORT_MISS = (1e-4, 1e-5), 0.3
@@ -36,7 +37,7 @@ def is_quadratic(
     for length in _STEPS:
         if not agrees.all():
             shares = shares_of_the_fall(length, -length)
-            is_near = np.abs(shares.mean(axis=0) - _EXPECTED_FALL) < 0.5
+            is_near = np.abs(shares.mean(axis=0) - _EXPECTED_FALL) < _MISS
             agrees[~agrees] = (shares > 0).all(axis=0) & is_near
     for length in _SHORT_STEPS:
         if not agrees.all():
@@ -45,11 +46,13 @@ def is_quadratic(
     return agrees
 
 
-def is_regular(objective: Objective, x: np.ndarray, value: float, basis: np.ndarray) -> bool:
+def is_regular(objective: Objective, x: np.ndarray, value: float, whitening: Whitening) -> bool:
     """A direction that falls too fast spoils any blend of them all. One that does not fall would
     hide in a blend, but it shows as a very long one.
     """
-    if not basis.size:
+    if whitening.null.size:
+        return False
+    if not (basis := whitening.basis).size:
         return True
     blends = np.random.default_rng(0).uniform(0.5, 1, (basis.shape[1], 2))
     blends[::2, 1] *= -1

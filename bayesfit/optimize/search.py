@@ -47,13 +47,14 @@ class Searcher:
         self._runs: dict[int, Multistart] = {}
 
     def _run(self, choice: int) -> Multistart:
-        return self._runs.setdefault(choice, Multistart(self.density, self.start, choice))
+        if choice not in self._runs:
+            self._runs[choice] = Multistart(self.density, self.start, choice)
+        return self._runs[choice]
 
     def _quick(self, target: Target, earlier: list[Mode] | list[None]) -> list[Mode]:
         objectives = (make_objective(self.density, target, k) for k in self.choices)
-        return [
-            ModeFinder(o, self.start).quick(m) for o, m in zip(objectives, earlier, strict=True)
-        ]
+        finders = (ModeFinder(objective, self.start) for objective in objectives)
+        return list(map(ModeFinder.quick, finders, earlier))
 
     @cached_property
     def _quick_maps(self) -> list[Mode]:

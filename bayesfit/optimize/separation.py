@@ -30,9 +30,8 @@ def examine(
     ahead, behind = (
         density.prior.forward(mode.x + s * directions.T, mode.choice, "mle")[1] for s in (1, -1)
     )
-    if (
-        found := density.predictor_changes((ahead + behind)[0] / 2, (ahead - behind).T / 2)
-    ) is None:
+    found = density.predictor_changes((ahead + behind)[0] / 2, (ahead - behind).T / 2)
+    if found is None:
         return unforced, None
     changes, is_single = found
     matrix, margins = changes[:, :-1], changes[:, -1]
@@ -41,16 +40,13 @@ def examine(
     null = flat @ vectors[:, idle]
     if is_single and density.traits.regression:
         moved = np.abs(margins) > NEGLIGIBLE_PART * np.abs(margins).max()
-        constraints = (matrix * np.sign(margins)[:, None])[moved][
-            np.argsort(np.abs(margins[moved]))
-        ]
+        order = np.argsort(np.abs(margins[moved]))
+        constraints = (matrix * np.sign(margins)[:, None])[moved][order] @ vectors[:, ~idle]
         slopes = rows.slopes(mode.x, flat, mode.choice)
         for row in np.flatnonzero(infinite)[:_MOST_PROGRAMS]:
             slope = signs[row] * slopes[row] @ vectors
             is_free = np.abs(slope[idle]).sum() > _FREE_PART * np.abs(slope).max()
-            unforced[row] = is_free or _can_separate_without(
-                constraints @ vectors[:, ~idle], slope[~idle]
-            )
+            unforced[row] = is_free or _can_separate_without(constraints, slope[~idle])
     return unforced, null
 
 

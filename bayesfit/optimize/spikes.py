@@ -6,10 +6,8 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.optimize.mode import Mode
 
 _SPIKE_HEIGHT = 8.0  # in log density over the median row: a spread 3,000 times as narrow
-_FEWEST_IN_A_COMPONENT, _SMALL_DATA_PARTS = (
-    5,
-    10,
-)  # rows, or a tenth of all; fewer cluster by chance
+# A component needs this many rows, or a tenth of all, since fewer cluster by chance.
+_FEWEST_IN_A_COMPONENT, _SMALL_DATA_PARTS = 5, 10
 
 
 def without_spikes(density: LogDensity, modes: list[Mode]) -> list[Mode]:

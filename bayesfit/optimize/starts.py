@@ -4,6 +4,7 @@ import numpy as np
 
 from bayesfit.density.log_density import LogDensity
 from bayesfit.density.objective import Objective
+from bayesfit.optimize.newton import best_of
 
 # Coarse grids over every plausible unit, since a start needs only the right order of magnitude.
 _LOG_MOVES = np.array([s * m for m in (0.5, 1, 2, 3, 4, 6, 8, 11, 16, 23, 32) for s in (1, -1)])
@@ -13,6 +14,7 @@ _MOST_SCANNED = 40  # coordinates, each of which takes a batch of values
 _QUANTILES, _SAMPLED = 61, 5000  # of a column, and of its values: an outline that is quick to sort
 # Random points of any magnitude, their logarithms' sd, and points nearby: a last resort, so cheap.
 _SCATTERED, _LOG_SD, _NEARBY = 500, 6, 100
+_WORTH_A_MOVE, _EQUAL = 2, 1  # in log density; smaller gains are left to the ascent
 _MOST_CHECKED = 10  # of a batch's best points, each of which takes a gradient
 
 
@@ -48,11 +50,10 @@ def scan_logs(objective: Objective, x: np.ndarray) -> np.ndarray:
     for j in logs:
         points = _alternatives(objective, x, j, np.zeros(0))
         values = objective.values(points)
-        if values.max() > value + 2:
+        if values.max() > value + _WORTH_A_MOVE:
             # Of nearly equal points, the nearest: a far one may lie where the gradient is gone.
-            near = np.where(
-                values >= values.max() - 1, np.abs(points[:, j] - x[j]), np.inf
-            ).argmin()
+            distances = np.abs(points[:, j] - x[j])
+            near = np.where(values >= values.max() - _EQUAL, distances, np.inf).argmin()
             x, value = points[near], values[near]
     return x
 
@@ -68,9 +69,6 @@ def possible(objective: Objective, x: np.ndarray) -> np.ndarray | None:
     batches.append(np.where(objective.bounded, logs, scattered))
     batches.append(x + generator.normal(size=(_NEARBY, len(x))))
     for points in batches if len(x) else ():
-        values = objective.values(points)
-        order = np.argsort(-values, kind="stable")[: np.isfinite(values).sum()]
-        for point in points[order[:_MOST_CHECKED]]:
-            if np.isfinite(objective.gradient(point)[0]):
-                return point
+        if (point := best_of(objective, points, -np.inf, _MOST_CHECKED)) is not None:
+            return point
     return None

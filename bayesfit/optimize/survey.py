@@ -15,7 +15,7 @@ from bayesfit.density.log_density import LogDensity
 from bayesfit.density.prior import Target
 from bayesfit.optimize.basins import local_maxima, summits
 from bayesfit.optimize.prior_points import StandIn, from_prior, whole_support
-from bayesfit.optimize.tempering import Stage, mixture_density, resample, temper
+from bayesfit.optimize.tempering import Stage, mixture_density, resample_roots, temper
 
 # The first look takes this many rows and at most this many points. `effort` multiplies both.
 _ROWS, _POINTS = 200, 500
@@ -24,12 +24,17 @@ _ROWS_FOR_A_PARAMETER = 10  # fewer would leave a subset's posterior close to th
 _STAGES = 30  # about how many the two populations take together
 _MOST_WORK = 10_000_000  # microseconds of tempering, where the rows cannot be thinned
 _MOST_TEMPERED = 40  # dimensions, past which random moves no longer carry a population
-_MOST_MOVES = 12  # at each stage
-_SLICE_POINTS, _SLICE_MOVES = 64, 3
+_MOST_MOVES = 12  # at each stage; more would mix better, but take the time from the population
+_SLICE_POINTS, _SLICE_MOVES = 64, 3  # few, since spreads and shapes alone make a simple landscape
+# The least population whose differences still point in every direction, and its growth with them.
+_FEWEST_POINTS, _POINTS_EACH = 32, 16
+_EVALUATIONS_EACH = 20  # about how many tempering takes, for each point and dimension
 _OUTLINE = 400  # draws that outline the prior, however small the population
-_COMPARED = 250  # points, among which the summits are sought
-_KEPT = 2_000  # points, that stand for the posterior
+_COMPARED = 250  # points, among which the summits are sought; every pair's distance is taken
+_LOWEST_RANK = 0.9  # squared, so the lowest fifth, which lie in the far tails, are not compared
+_KEPT = 2_000  # points, that stand for the posterior: enough to show a region with 0.1% of it
 _STEPS_FOR_A_PEAK = 25  # in a scan, on average, so that the narrowest peaks get a few
+_FEW_PEAKS, _REFINEMENT = 4, 4  # fewer are no sign of a fine pattern; the steps' growth if there is
 
 
 @dataclass(frozen=True, eq=False)
@@ -79,12 +84,10 @@ class Survey:
         size, self.is_slice = int(self.free.sum()), not self.free.all()
         self.count = int(np.clip(self._affordable, self._fewest, _POINTS * effort))
         self.moves = min(2 + size, _MOST_MOVES) if size <= _MOST_TEMPERED else 0
-        if self.is_slice:  # spreads and shapes alone make a simple landscape
+        if self.is_slice:
             self.count, self.moves = _SLICE_POINTS * effort, min(self.moves, _SLICE_MOVES)
-        if (
-            self.has_all_rows
-            and _STAGES * self.count * self.moves * self.landscape.cost > _MOST_WORK * effort
-        ):
+        work = _STAGES * self.count * self.moves * self.landscape.cost
+        if self.has_all_rows and work > _MOST_WORK * effort:
             self.moves = 0  # the first draws alone then show where to climb from
         wide = whole_support(density, anchor, max(self.count, _OUTLINE), self.generator)
         self._drawn = from_prior(density, choice, wide, self.free, self.generator)[:, self.free]
@@ -95,13 +98,12 @@ class Survey:
 
     @property
     def _fewest(self) -> int:
-        """The least population whose differences still point in every direction."""
-        return 32 + 16 * min(int(self.free.sum()), _MOST_TEMPERED)
+        return _FEWEST_POINTS + _POINTS_EACH * min(int(self.free.sum()), _MOST_TEMPERED)
 
     @property
     def _affordable(self) -> float:
-        """The size of a population, which takes about 20 evaluations a point for each dimension."""
-        return _WORK * self.effort**2 / (20 * self.free.sum() * self.landscape.cost)
+        """The size of a population that takes the time allowed."""
+        return _WORK * self.effort**2 / (_EVALUATIONS_EACH * self.free.sum() * self.landscape.cost)
 
     def _placed(self, values: np.ndarray) -> np.ndarray:
         points = np.tile(self.anchor, (len(values), 1))
@@ -144,7 +146,7 @@ class Survey:
         if not len(firsts):
             return self._placed(values[:0])
         # The high points densely, and the low ones thinly.
-        shares = np.linspace(0, 0.9, min(_COMPARED * self.effort, self.count // 2)) ** 2
+        shares = np.linspace(0, _LOWEST_RANK, min(_COMPARED * self.effort, self.count // 2)) ** 2
         points = self._placed(values[firsts[np.unique((shares * len(firsts)).astype(int))]])
         return summits(points, lambda points: self.values(points, target))
 
@@ -158,9 +160,7 @@ class Survey:
         most that one coordinate has. The steps shrink until they resolve them.
         """
         found, heights, most = [np.zeros((0, len(x)))], [np.zeros(0)], 0
-        for j, wide in list(zip(np.flatnonzero(self.free), self._wide.T, strict=True))[
-            :_MOST_TEMPERED
-        ]:
+        for j, wide in zip(np.flatnonzero(self.free)[:_MOST_TEMPERED], self._wide.T, strict=False):
             count = self.count
             while True:
                 points = np.tile(x, (count + 1, 1))
@@ -168,9 +168,9 @@ class Survey:
                 along = self.values(points, target)
                 tops = local_maxima(along)
                 is_slow = count * self.landscape.cost > _WORK * self.effort**2
-                if count > _STEPS_FOR_A_PEAK * len(tops) or len(tops) < 4 or is_slow:
+                if count > _STEPS_FOR_A_PEAK * len(tops) or len(tops) < _FEW_PEAKS or is_slow:
                     break
-                count *= 4
+                count *= _REFINEMENT
             tops, most = tops[points[tops, j] != x[j]], max(most, len(tops))
             found.append(points[tops])
             heights.append(along[tops])
@@ -184,9 +184,6 @@ class Survey:
         is_whole = bool(self.has_all_rows and not self.is_slice and run.stages[-1].power == 1)
         values = run.stand_in.values(run.scores)
         logs = self._heights("posterior", values, run.likelihood) - mixture_density(run.stages)
-        # Light points are kept more often than their weights ask, to show where faint mass lies.
         roots = special.softmax((logs + run.stand_in.log_slope(run.scores)) / 2)
-        picks = resample(roots, _KEPT if is_whole else self._fewest, self.generator)
-        picks, copies = np.unique(picks, return_counts=True)
-        weights = roots[picks] * copies
+        picks, weights = resample_roots(roots, _KEPT if is_whole else self._fewest, self.generator)
         return Population(self._placed(values[picks]), weights / weights.sum(), self.free, is_whole)

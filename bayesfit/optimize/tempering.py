@@ -44,6 +44,16 @@ def resample(weights: np.ndarray, count: int, generator: np.random.Generator) ->
     return np.searchsorted(totals, (np.arange(count) + generator.random()) / count * totals[-1])
 
 
+def resample_roots(
+    roots: np.ndarray, count: int, generator: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """At most `count` points and their new weights, given the square roots of the old. Light points
+    are kept more often than their weights ask, to show where faint mass lies.
+    """
+    picks, copies = np.unique(resample(roots, count, generator), return_counts=True)
+    return picks, roots[picks] * copies
+
+
 def differences(
     archive: np.ndarray, homes: np.ndarray, generator: np.random.Generator
 ) -> np.ndarray:
@@ -84,9 +94,8 @@ def temper(
     possible = np.isfinite(base + likelihood)
     if not possible.any():
         return []
-    stage = Stage(
-        points[possible], base[possible], likelihood[possible], 0.0, np.log(possible.mean())
-    )
+    log_mass = np.log(possible.mean())
+    stage = Stage(points[possible], base[possible], likelihood[possible], 0.0, log_mass)
     stages, homes = [stage], np.arange(count)
     while moves and stage.power < 1 and len(stages) <= _MOST_STAGES:
         rise = _rise(stage.likelihood, 1 - stage.power)

@@ -15,7 +15,14 @@ from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.hamiltonian import chance_of, travel
 from bayesfit.sampling.metropolis import Metropolis
 
-_WARM_UP = 30
+# Sweeps in each chain between changes to the tuning; each change adds half as many gradients again.
+_STAGE, _MOST_STAGES = 15, 8
+_TARGET = 0.65  # the best acceptance rate for a Hamiltonian move (Neal 2011)
+# Below these acceptance rates, of the effects' moves and the parameters', NUTS is the better try.
+_SAFE_FOR_EFFECTS, _SAFE_FOR_PARAMETERS = 0.5, 0.1
+# Sweeps for an effective draw are about a / efficiency - b, but the effects need at least the
+# third. Thinning keeps about `_KEPT` of them, and a margin spares a second run.
+_SWEEPS_A, _SWEEPS_B, _FEWEST_SWEEPS, _KEPT, _MARGIN = 1.9, 0.5, 1.7, 2, 1.25
 
 
 @dataclass
@@ -41,14 +48,13 @@ class Gibbs:
             x = guide.chart.points(u)
             rest, c = guide.target.coefficients(x, 0)
             outer = rest - guide.trial.proposal.log_density(u)
-            self.states.append(
-                self._state(
-                    x, self.conditionals.given(c), outer, self.generator.standard_normal(count)
-                )
-            )
-        for _ in range(8):
-            self.moved = self.run(_WARM_UP // 2).stats
-            if self.moved["acceptance_rate"].mean() > 0.65:
+            noise = self.generator.standard_normal(count)
+            self.states.append(self._state(x, self.conditionals.given(c), outer, noise))
+        for _ in range(_MOST_STAGES):
+            stats = self.run(_STAGE).stats
+            self.parameter_rate = float(stats["accepted"].mean())
+            self.effect_rate = float(stats["acceptance_rate"].mean())
+            if self.effect_rate > _TARGET:
                 break
             self.gradient_steps += 1 + self.gradient_steps // 2
 
@@ -58,14 +64,17 @@ class Gibbs:
 
     @property
     def is_safe(self) -> bool:
-        return bool(
-            self.moved["acceptance_rate"].mean() > 0.5 and self.moved["accepted"].mean() > 0.1
-        )
+        return self.effect_rate > _SAFE_FOR_EFFECTS and self.parameter_rate > _SAFE_FOR_PARAMETERS
+
+    @property
+    def verdict(self) -> str:
+        moves = f"{self.parameter_rate:.0%} of the parameters' moves"
+        return f"it accepts {moves}, {self.effect_rate:.0%} of the effects'"
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        sweeps_each = max(1.9 / self.guide.trial.efficiency - 0.5, 1.7)
-        thinning = max(int(sweeps_each / 2), 1)
-        return int(1.25 * ess * sweeps_each / thinning / CHAINS), thinning
+        sweeps_each = max(_SWEEPS_A / self.guide.trial.efficiency - _SWEEPS_B, _FEWEST_SWEEPS)
+        thinning = max(int(sweeps_each / _KEPT), 1)
+        return int(_MARGIN * ess * sweeps_each / thinning / CHAINS), thinning
 
     def _move_noise(self, state: _State) -> tuple[_State, float]:
         latent, normal = self.conditionals.latent, state.normal
@@ -94,12 +103,9 @@ class Gibbs:
             chain, draw, state = i % CHAINS, i // CHAINS // thinning, self.states[i % CHAINS]
             rival = self._state(points[i], self.conditionals.given(c[i]), outer[i], state.noise)
             gain = rival.outer + rival.inner - state.outer - state.inner
-            accepted[chain, draw] = (
-                np.isfinite(gain) and gain > -self.generator.standard_exponential()
-            )
-            state, chances[chain, draw] = self._move_noise(
-                rival if accepted[chain, draw] else state
-            )
+            moves = np.isfinite(gain) and gain > -self.generator.standard_exponential()
+            accepted[chain, draw] = moves
+            state, chances[chain, draw] = self._move_noise(rival if moves else state)
             self.states[chain], x[chain, draw], z[chain, draw] = state, state.x, state.z
         stats = {"accepted": accepted, "acceptance_rate": chances}
         return Chains(x, z, np.zeros((CHAINS, draws), dtype=int), stats)

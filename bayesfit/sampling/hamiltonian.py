@@ -123,9 +123,8 @@ class Hamiltonian:
         return path, values, chances
 
     def draws_needed(self, ess: float) -> tuple[int, int]:
-        self.progress.announce(
-            self.space.target.density.cost * 2 * self.gradient_steps * 2 * ess / 1e6
-        )
+        gradients = 2 * ess * self.gradient_steps
+        self.progress.announce(gradients * 2 * self.space.target.density.cost / 1e6)
         return int(_MARGIN * ess * (_DRAWS_A / self.chances.mean() - _DRAWS_B) / CHAINS), 1
 
     def run(self, draws: int, thinning: int = 1) -> Chains:

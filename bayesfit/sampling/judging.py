@@ -62,9 +62,8 @@ class Diagnostics:
         self._waiting = np.flatnonzero(np.isfinite(self.draws).all(axis=(1, 2)))
         if count > _FIRST_JUDGED:
             autocorrelation = _autocorrelation(self.draws) + (rows.kinds != "effect") * _PRIORITY
-            self._waiting = self._waiting[
-                np.argsort(-autocorrelation[self._waiting])[:_MOST_JUDGED]
-            ]
+            worst_first = np.argsort(-autocorrelation[self._waiting])
+            self._waiting = self._waiting[worst_first[:_MOST_JUDGED]]
         self._judge(_FIRST_JUDGED)
         if not self.failing.any():
             self.judge_the_rest()

@@ -12,7 +12,7 @@ import numpy as np
 from scipy import special
 
 from bayesfit.optimize.mode import Mode
-from bayesfit.optimize.tempering import resample, temper
+from bayesfit.optimize.tempering import resample, resample_roots, temper
 from bayesfit.sampling.chains import CHAINS, Chains
 from bayesfit.sampling.judging import arviz
 from bayesfit.sampling.particles import Particles
@@ -199,10 +199,8 @@ class Metropolis:
             u, values = np.vstack([u, self._particles]), np.append(values, self._heights)
             weights = np.append(weights, _PARTICLES_SHARE * own)
         if len(trial.proposal.components) + added > 1:
-            picks, copies = np.unique(
-                resample(weights**0.5, _FITTED, self.generator), return_counts=True
-            )
-            u, values, weights = u[picks], values[picks], weights[picks] ** 0.5 * copies
+            picks, weights = resample_roots(weights**0.5, _FITTED, self.generator)
+            u, values = u[picks], values[picks]
         weights = weights / weights.sum()
         proposal = trial.proposal
         if added:
@@ -213,10 +211,8 @@ class Metropolis:
         """Judged by new particles too: walkers that leave the trial's draws, drawn to wherever the
         posterior exceeds the proposal. They follow a thin arm on from where the proposal ends.
         """
-        is_simple = (
-            len(trial.proposal.components) == 1
-            and self.target.cost * _PROBES * _PROBE_MOVES > _NEGLIGIBLE_COST
-        )
+        is_slow = self.target.cost * _PROBES * _PROBE_MOVES > _NEGLIGIBLE_COST
+        is_simple = is_slow and len(trial.proposal.components) == 1
         if self.particles is None or self.size > _MOST_GROWN or is_simple:
             return trial
 
@@ -232,9 +228,8 @@ class Metropolis:
             return trial
         self._particles = np.vstack([self._particles, last.points[missed]])
         self._heights = np.append(self._heights, last.base[missed])
-        self._weights = np.append(
-            self._weights, np.full(missed.sum(), _PROBES_SHARE / missed.sum())
-        )
+        count = missed.sum()
+        self._weights = np.append(self._weights, np.full(count, _PROBES_SHARE / count))
         return self._judged(trial)
 
     def _adapted(self, first: ImportanceSample) -> ImportanceSample:
@@ -254,16 +249,13 @@ class Metropolis:
                 break
             components = len(last.proposal.components)
             grows = can_grow and (attempt > 0 or last.shortfall > 1 / _LEAST_EFFICIENCY)
-            added = (
-                min(2 + components // _ADDED_PARTS, _MOST_COMPONENTS - components) if grows else 0
-            )
+            room = _MOST_COMPONENTS - components
+            added = min(2 + components // _ADDED_PARTS, room) if grows else 0
             floor, each = _REFITTED_TAILS if attempt < _EARLY_REFITS else (_HEAVIEST_TAILS, 1)
             freedom = max(floor, each * size)
             proposal = self._improved(last, added, min(freedom, self._most_freedom))
-            needed = (
-                min(_DRAWS_FOR_A_COMPONENT * size * len(proposal.components), _LARGEST_TRIAL)
-                * grows
-            )
+            needed = _DRAWS_FOR_A_COMPONENT * size * len(proposal.components)
+            needed = min(needed, _LARGEST_TRIAL) if grows else 0
             last = self._judged(self._try(proposal, max(count * (1 + (attempt > 0)), needed)))
             if (last.is_safe, last.efficiency) > (best.is_safe, best.efficiency):
                 best = last

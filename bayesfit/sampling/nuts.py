@@ -45,10 +45,8 @@ class Nuts:
         progress: Progress,
     ) -> None:
         self.generator, self.progress = generator, progress
-        self.space = space = Whitened(
-            target, modes[0], "integrated" if target.is_exact else "standardized"
-        )
-        self.is_whitened = space.basis is not None
+        space = Whitened(target, modes[0], "integrated" if target.is_exact else "standardized")
+        self.space, self.is_whitened = space, space.basis is not None
         is_easy = self.is_whitened and modes[0].is_regular and not target.density.not_integrable
         self.accept, self.tune = _TARGET_ACCEPT, _SHORT_TUNE if is_easy else _FULL_TUNE
         self.depth, self.jitter, self.steps = _IF_WHITENED if self.is_whitened else _IF_NOT
@@ -124,10 +122,7 @@ class Nuts:
 
     def run(self, draws: int, thinning: int = 1) -> Chains:
         """A fresh run: nutpie cannot continue a chain."""
-        trace = self._sample(draws * thinning)
-        u = np.asarray(trace["posterior"]["u"])[:, ::thinning]
-        stats = {
-            new: np.asarray(trace["sample_stats"][old])[:, ::thinning]
-            for old, new in _STATS.items()
-        }
+        trace, kept = self._sample(draws * thinning), np.s_[:, ::thinning]
+        u = np.asarray(trace["posterior"]["u"])[kept]
+        stats = {new: np.asarray(trace["sample_stats"][old])[kept] for old, new in _STATS.items()}
         return self.space.chains(u, stats, self.generator)

@@ -38,9 +38,8 @@ class Particles:
     def beyond(self, draws: np.ndarray) -> np.ndarray:
         """For each coordinate, the weight of the particles that lie far outside these draws."""
         low, high = draws.min(axis=0), draws.max(axis=0)
-        return self.weights @ (
-            np.abs(self.points - (low + high) / 2) > (0.5 + _MARGIN) * (high - low)
-        )
+        distances = np.abs(self.points - (low + high) / 2)
+        return self.weights @ (distances > (0.5 + _MARGIN) * (high - low))
 
 
 def gather(

@@ -11,9 +11,7 @@ from bayesfit.optimize.tolerances import NEGLIGIBLE_PART
 
 _MOST_FOLLOWED = 30  # coordinates, each of which takes up to twenty climbs
 _SLICES, _GROWTH = 10, 4.0  # so the last slice is a million times as far out as the first
-_LEAST_FALL = (
-    0.02  # a smaller fall in log mass from slice to slice would leave a sum of dozens of them
-)
+_LEAST_FALL = 0.02  # in log mass from slice to slice; less would leave a sum of dozens of them
 _ROUGHLY = (1e-6, 30)  # Newton's tolerance and steps; each slice starts from the one before
 _LAST_SLICES = 3  # that must all keep their mass, since two may by chance
 _FUNNEL_SLICES, _LIGHTER = 14, 0.01  # unit steps in a logarithm, to 1e-6 of a scale; a real fall
@@ -24,8 +22,7 @@ def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
     prior = density.prior
     flat = [p.name for p in prior.continuous if p.improper]
     if mode.status == "unbounded":
-        edge = np.zeros(density.size) if mode.edge is None else mode.edge
-        return [name for name, place in prior.slices.items() if edge[place].any()] or flat
+        return (mode.edge is not None and prior.owners(mode.edge)) or flat
     if not flat or mode.basis is None:
         return []
     escaping = np.zeros(density.size, dtype=bool)
@@ -40,7 +37,7 @@ def improper_parameters(density: LogDensity, mode: Mode) -> list[str]:
         for j in np.flatnonzero(doubtful)[:_MOST_FOLLOWED].tolist():
             sides = (1,) if prior.bounded[j] else (1, -1)
             escaping[j] = any(_has_infinite_mass(objective, mode, j, side) for side in sides)
-    return [name for name in flat if escaping[prior.slices[name]].any()]
+    return prior.owners(escaping & prior.flat)
 
 
 def _slice(
@@ -71,10 +68,8 @@ def _has_infinite_mass(objective: Objective, mode: Mode, j: int, side: int) -> b
         masses.append(mass + log_width * (not objective.bounded[j]) if end.converged else np.nan)
     # The farthest slices may be lost in rounding error.
     known = np.array(masses[_SLICES // 2 - 2 :])
-    known = known[np.isfinite(known)]
-    return len(known) >= _LAST_SLICES and bool(
-        (np.diff(known[-_LAST_SLICES:]) > -_LEAST_FALL).all()
-    )
+    last = known[np.isfinite(known)][-_LAST_SLICES:]
+    return len(last) == _LAST_SLICES and bool((np.diff(last) > -_LEAST_FALL).all())
 
 
 def heaviest_slice(density: LogDensity, mode: Mode) -> Mode:

@@ -67,7 +67,7 @@ class SigmaScaled(Reparameterization):
     def _given_noise(self, u: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """The point with only sigma moved, and the factor on the likelihood's curvature."""
         x = self.centre + (self.shift + self.spread * u[..., -1:]) * self.noise
-        name = next(name for name, place in self.prior.slices.items() if self.noise[place].any())
+        name = self.prior.owners(self.noise)[0]
         flat = np.vstack([self.centre, x.reshape(-1, len(self.centre))])
         sigmas = self.prior.declared(flat, self.choice)[name].ravel()
         return x, ((sigmas[0] / sigmas[1:]) ** 2).reshape(*u.shape[:-1], 1)
@@ -81,9 +81,8 @@ class SigmaScaled(Reparameterization):
     def coordinates(self, x: np.ndarray) -> np.ndarray:
         u = np.zeros(x.shape)
         u[:, -1] = ((x - self.centre) @ self.noise - self.shift) / self.spread
-        moves = np.linalg.solve(
-            self.basis[self.noise == 0], (x - self.points(u)).T[self.noise == 0]
-        )
+        in_mean = self.noise == 0
+        moves = np.linalg.solve(self.basis[in_mean], (x - self.points(u)).T[in_mean])
         u[:, :-1] = moves.T * np.sqrt(1 + (self._given_noise(u)[1] - 1) * self.shares)
         return u
 
@@ -94,9 +93,7 @@ class SigmaScaled(Reparameterization):
 def choose_reparameterization(target: MarginalPosterior, modes: list[Mode]) -> Reparameterization:
     density, mode = target.density, modes[0]
     in_mean, bounded = density.traits.normal_mean, density.prior.bounded
-    one_sigma = in_mean is not None and bounded.sum() == 1 < density.size
-    if one_sigma and len(modes) == 1 and mode.is_regular:
-        assert in_mean is not None
-        if (density.prior.mask(in_mean) == ~bounded).all():
-            return SigmaScaled(target, mode)
-    return Reparameterization(mode)
+    if in_mean is None or len(modes) > 1 or not mode.is_regular:
+        return Reparameterization(mode)
+    one_sigma = bounded.sum() == 1 < density.size and (density.prior.mask(in_mean) != bounded).all()
+    return SigmaScaled(target, mode) if one_sigma else Reparameterization(mode)

@@ -5,7 +5,6 @@ from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
-from scipy import special
 
 from bayesfit.attempts import Attempt, counted
 from bayesfit.density.estimands import Estimands
@@ -104,9 +103,8 @@ def sample(rows: Estimands, found: Search, settings: Settings) -> Sample:
         def skip(name: str, reason: str) -> None:
             attempts.append(Attempt("sampling", name, False, reason))
 
-        for sampler, why in _samplers(
-            target, modes, particles, settings, generator, progress, skip
-        ):
+        samplers = _samplers(target, modes, particles, settings, generator, progress, skip)
+        for sampler, why in samplers:
             if isinstance(sampler, Nuts):
                 result = _repeat(rows, sampler, settings)
             else:
@@ -201,13 +199,10 @@ def _samplers(
             yield metropolis, trial.verdict
         else:
             skip(Metropolis.name, "the effects cannot be integrated out exactly")
-            gibbs = Gibbs(metropolis)
-            rates = (gibbs.moved[name].mean() for name in ("accepted", "acceptance_rate"))
-            moves = "it accepts {:.0%} of the parameters' moves, {:.0%} of the effects'"
-            if gibbs.is_safe:
-                yield gibbs, moves.format(*rates)
+            if (gibbs := Gibbs(metropolis)).is_safe:
+                yield gibbs, gibbs.verdict
             else:
-                skip(Gibbs.name, moves.format(*rates))
+                skip(Gibbs.name, gibbs.verdict)
         is_quick = density.size <= _WALKED and target.cost < _CHEAP_TO_WALK
         if not target.is_exact:
             skip(Walk.name, "the effects cannot be integrated out exactly")
@@ -252,20 +247,16 @@ def _has_expensive_effects(target: MarginalPosterior, mode: Mode) -> bool:
 
 def _extend(rows: Estimands, sampler: Sampler, settings: Settings) -> Diagnostics:
     draws, thinning = sampler.draws_needed(settings.ess)
-    result = Diagnostics(
-        rows, sampler.run(max(settings.draws or draws, _FEWEST_DRAWS), thinning), settings.ess
-    )
+    chains = sampler.run(max(settings.draws or draws, _FEWEST_DRAWS), thinning)
+    result = Diagnostics(rows, chains, settings.ess)
     for _ in range(_ROUNDS):
-        length = result.chains.length
-        more = min(
-            int(length * (result.growth - 1)) if result.failing.any() else 0,
-            settings.most_draws - length,
-        )
-        if more <= 0 or _TOO_SLOW * np.nanmin(result.ess) < length:
+        if not result.failing.any() or _TOO_SLOW * np.nanmin(result.ess) < chains.length:
             break
-        result = Diagnostics(
-            rows, result.chains.followed_by(sampler.run(more, thinning)), settings.ess
-        )
+        more = min(int(chains.length * (result.growth - 1)), settings.most_draws - chains.length)
+        if more <= 0:
+            break
+        chains = chains.followed_by(sampler.run(more, thinning))
+        result = Diagnostics(rows, chains, settings.ess)
     return result
 
 
@@ -293,19 +284,17 @@ def _repeat(rows: Estimands, nuts: Nuts, settings: Settings) -> Diagnostics:
 
 
 def _rows_of(rows: Estimands, parameters: list[str]) -> tuple[str, ...]:
-    return tuple(
-        row
-        for q in rows.quantities
-        if q.kind != "named" and q.value.unknowns & set(parameters)
-        for row in q.rows
-    )
+    rests_on_them = [not q.value.unknowns.isdisjoint(parameters) for q in rows.owners]
+    return rows.named(np.array(rests_on_them, dtype=bool) & (rows.kinds != "named"))
+
+
+def _distrusted(names: tuple[str, ...], message: str) -> Finding:
+    return Finding("not_converged", "posterior", names, message)
 
 
 def _improper(rows: Estimands, parameters: list[str]) -> Finding:
     names = _rows_of(rows, parameters)
-    return Finding(
-        "not_converged",
-        "posterior",
+    return _distrusted(
         names,
         f"There is no posterior: it is improper, with infinite mass in {listing(names)}. Either a "
         "flat prior leaves unbounded what the data does not bound, or the model fits its data "
@@ -316,24 +305,19 @@ def _improper(rows: Estimands, parameters: list[str]) -> Finding:
 def _doubts(rows: Estimands, result: Diagnostics, settings: Settings) -> Iterator[Finding]:
     failing = (result.ess < settings.ess) | (result.r_hat > MOST_R_HAT)
     if names := rows.named(failing):
-        apart = np.nanmax(result.r_hat) > _APART
-        yield Finding(
-            "not_converged",
-            "posterior",
+        remedy = (
+            "They are stuck in different modes: tell those apart with priors, or with Ordered."
+            if np.nanmax(result.r_hat) > _APART
+            else "Tighten the priors, or simplify the model."
+        )
+        yield _distrusted(
             names,
             f"The chains did not reach the stated accuracy for {listing(names)} (bulk ESS "
             f"{np.nanmin(result.ess):,.0f}, R-hat {np.nanmax(result.r_hat):.3f}), even after "
-            "longer runs, so do not trust the posterior. "
-            + (
-                "They are stuck in different modes: tell those apart with priors, or with Ordered."
-                if apart
-                else "Tighten the priors, or simplify the model."
-            ),
+            f"longer runs, so do not trust the posterior. {remedy}",
         )
     elif result.divergences > result.chains.choice.size / _DRAWS_FOR_A_DIVERGENCE:
-        yield Finding(
-            "not_converged",
-            "posterior",
+        yield _distrusted(
             rows.named(rows.kinds == "parameter"),
             f"NUTS diverged in {result.divergences:,} draws even with small steps, so the "
             "posterior may miss a narrow region. Tighten the priors; the pairs plot shows where.",
@@ -343,12 +327,9 @@ def _doubts(rows: Estimands, result: Diagnostics, settings: Settings) -> Iterato
 def _unvisited(rows: Estimands, chains: Chains, particles: Particles | None) -> Iterator[Finding]:
     if particles is None or not particles.is_whole:
         return
-    prior = rows.density.prior
     far = particles.beyond(chains.flat()[0]) > _MOST_UNVISITED
-    if names := _rows_of(rows, [name for name, place in prior.slices.items() if far[place].any()]):
-        yield Finding(
-            "not_converged",
-            "posterior",
+    if names := _rows_of(rows, rows.density.prior.owners(far)):
+        yield _distrusted(
             names,
             f"A search of the prior found values of {listing(names)} that fit the data, but the "
             "chains never went there, so do not trust the posterior. Rule those values out with "
@@ -375,18 +356,13 @@ def _several_modes(
     rows: Estimands, modes: list[Mode], result: Diagnostics, is_weighed: bool
 ) -> Iterator[Finding]:
     """Peaks of one combination of choices, each with a real share of the mass, and far apart."""
-    shares = special.softmax([log_mass(mode) for mode in modes]) if modes else []
-    peaks = [
-        m
-        for m, share in zip(modes, shares, strict=True)
-        if share > _REAL_SHARE * shares[0] and m.choice == modes[0].choice
-    ]
+    least = log_mass(modes[0]) + np.log(_REAL_SHARE) if modes else np.inf
+    peaks = [mode for mode in modes if log_mass(mode) > least and mode.choice == modes[0].choice]
     if len(peaks) < 2:
         return
     values = np.array([rows(mode.inside, mode.choice) for mode in peaks])
-    errors = np.array(
-        [np.linalg.norm(rows.slopes(m.inside, full_basis(m), m.choice), axis=1) for m in peaks]
-    )
+    slopes = [rows.slopes(mode.inside, full_basis(mode), mode.choice) for mode in peaks]
+    errors = np.linalg.norm(slopes, axis=2)
     apart = (np.abs(values[1:] - values[0]) > _SEPARATE * (errors[1:] + errors[0])).any(axis=0)
     if not (names := rows.named(apart & (rows.kinds == "parameter"))):
         return
@@ -405,4 +381,4 @@ def _several_modes(
             f"The posterior of {listing(names)} has {len(peaks)} separate peaks, which NUTS cannot "
             f"weigh against each other. {remedy}"
         )
-        yield Finding("not_converged", "posterior", names, message)
+        yield _distrusted(names, message)

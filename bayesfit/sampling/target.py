@@ -38,12 +38,15 @@ class MarginalPosterior:
 
     def by_choice(self, points: np.ndarray) -> np.ndarray:
         """The log density of each point (rows) with each combination (columns)."""
-        return np.column_stack(
-            [self.landscape.values(points, "posterior", k) for k in self.choices]
-        )
+        columns = [self.landscape.values(points, "posterior", k) for k in self.choices]
+        return np.column_stack(columns)
 
     def values(self, points: np.ndarray) -> np.ndarray:
         return np.logaddexp.reduce(self.by_choice(points), axis=1)
+
+    def _effects(self, c: np.ndarray, noise: np.ndarray) -> np.ndarray:
+        draw, split, both = self.conditionals.draw, [c.shape[1]], np.hstack([c, noise])
+        return in_batches(lambda b: draw(*np.hsplit(b, split)), both, self.cost, _DRAWS_AT_A_TIME)
 
     def completed(
         self, x: np.ndarray, stats: dict[str, np.ndarray], generator: np.random.Generator
@@ -59,15 +62,7 @@ class MarginalPosterior:
         z = generator.standard_normal((len(points), self.density.effect_count))
         for k in np.unique(choice) if self.density.effects else ():
             own = choice == k
-            rest = np.hstack([self.coefficients(points[own], k)[1], z[own]])
-            split = self.density.prior.count
-            draw = self.conditionals.draw
-            z[own] = in_batches(
-                lambda part, draw=draw, split=split: draw(part[:, :split], part[:, split:]),
-                rest,
-                self.cost,
-                _DRAWS_AT_A_TIME,
-            )
+            z[own] = self._effects(self.coefficients(points[own], k)[1], z[own])
         return Chains(x, z.reshape(*x.shape[:2], -1), choice.reshape(x.shape[:2]), stats)
 
 

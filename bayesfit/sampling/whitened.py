@@ -12,9 +12,7 @@ from bayesfit.sampling.chains import Chains
 from bayesfit.sampling.reparameterization import full_basis
 from bayesfit.sampling.target import MarginalPosterior, draw_choices
 
-_DIFFERENCE = (
-    0.01  # standard errors; the slope only shapes the coordinates, so it need not be exact
-)
+_DIFFERENCE = 0.01  # standard errors; the slope only shapes the coordinates, so it may be rough
 
 
 class Whitened:
@@ -52,10 +50,8 @@ class Whitened:
         self._scales = scale_of[self._centred]
         # The effects follow the other parameters, to first order.
         moved = (target.coefficients(self.centre + step, mode.choice)[1] for step in steps)
-        means = np.reshape(
-            [given(c).mean / self._stretch(c) for c in moved], (self.size, self.effect_count)
-        )
-        self.drift = (means - self.normal.mean).T / _DIFFERENCE
+        changes = [given(c).mean / self._stretch(c) - self.normal.mean for c in moved]
+        self.drift = np.reshape(changes, (self.size, self.effect_count)).T / _DIFFERENCE
 
     def _x(self, u: np.ndarray) -> np.ndarray:
         u = u[..., : self.size]
