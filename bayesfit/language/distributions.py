@@ -296,12 +296,13 @@ NESTING_ARGUMENTS = ("dist", "comp_dists", "sd")
 
 
 _USE_COVARIANCE = "declare the matrix with Covariance(sd=..., eta=...)"
-_USE_LAGS = "write the lagged values as columns, and regress on them"
+_USE_PYMC = "write the model in PyMC, and give that to bayesfit.fit"
+_USE_LAGS = f"write the lagged values as columns, and regress on them; or {_USE_PYMC}"
 REFUSED = {
-    "PolyaGamma": "its density has no gradient",
-    "Interpolated": "its density has no curvature; use a Mixture",
+    "PolyaGamma": _USE_PYMC,
+    "Interpolated": f"use a Mixture; or {_USE_PYMC}",
     "DiracDelta": "write a constant as `name = value`",
-    "CustomDist": "it needs Python code; build on model.to_pymc(data)",
+    "CustomDist": f"it needs Python code, so {_USE_PYMC}",
     "Simulator": "it has no likelihood",
     "LKJCorr": _USE_COVARIANCE,
     "LKJCholeskyCov": _USE_COVARIANCE,
@@ -314,5 +315,5 @@ REFUSED = {
         *("MvStudentT", "MatrixNormal", "KroneckerNormal", "CAR", "ICAR", "ZeroSumNormal"),
         *("DirichletMultinomial", "OrderedMultinomial", "StickBreakingWeights"),
     ),
-    "the multivariate distributions are Dirichlet, Multinomial, Categorical and MvNormal",
+    f"its multivariate ones are Dirichlet, Multinomial and MvNormal; for others, {_USE_PYMC}",
 )

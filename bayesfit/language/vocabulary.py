@@ -89,7 +89,7 @@ def check_distribution(node: Node) -> None:
             "expected a distribution", "such as Normal(mu, sigma); name a quantity with `=`"
         )
     if node.function in REFUSED:
-        raise node.name_span.error(f"bayesfit cannot fit `{node.function}`", REFUSED[node.function])
+        raise node.name_span.error(f"the language has no `{node.function}`", REFUSED[node.function])
     if node.function not in DISTRIBUTIONS:
         hint = _name_hint(node.function, tuple(DISTRIBUTIONS), "docs/language.md lists them")
         raise node.name_span.error(f"`{node.function}` is not a distribution", hint)

@@ -119,7 +119,9 @@ def transformed(
 ) -> Unconstrained:
     """An angle's support is moved round by `turn`. If `centred`, 0 is its prior's centre."""
     inputs, given = term.variable.owner.inputs, pt.tensor(dtype="float64", shape=term.example.shape)
-    start = pt.switch(pt.isnan(given), term.example, given)
+    is_turned = turn is not None and term.record and term.record.circular
+    usual = np.angle(np.exp(1j * (term.example - turn))) if is_turned else term.example
+    start = pt.switch(pt.isnan(given), usual, given)
     if transform is not None:
         (start,) = model.in_values([transform.forward(start, *inputs)])
     centre = term.example * 1.0
@@ -134,8 +136,7 @@ def transformed(
     inside = value
     if turn is not None:
         value = value + turn
-        is_circular = term.record and term.record.circular
-        inside = pt.arctan2(pt.sin(value), pt.cos(value)) if is_circular else inside
+        inside = pt.arctan2(pt.sin(value), pt.cos(value)) if is_turned else inside
     (log_density,) = graphs.substituted([term.log_density], {term.value: as_value(term, inside)})
     walled = probes and not (centred or term.arguments)
     if walled:

@@ -117,7 +117,7 @@ def test_every_distribution_of_pymc_is_in_the_table_or_refused_by_name():
         n for n in (*continuous.__all__, *discrete.__all__) if hasattr(getattr(pm, n, None), "dist")
     ]
     assert set(names) <= set(DISTRIBUTIONS) | set(REFUSED)
-    with pytest.raises(bf.SpecError, match="cannot fit `PolyaGamma`"):
+    with pytest.raises(bf.SpecError, match="has no `PolyaGamma`"):
         bf.Model("h ~ HalfNormal(1)\ny ~ PolyaGamma(h)")
 
 

@@ -454,3 +454,11 @@ def test_a_sparse_design():
         pm.Normal("y", pytensor.sparse.dot(matrix, pm.Normal("b", shape=(2, 1)))[:, 0], observed=Y)
     found = bf.fit(model, methods="mle").mle.table.estimate
     assert_allclose(found, np.linalg.lstsq(design, Y)[0])
+
+
+@pytest.mark.parametrize(("distance", "conflicts"), [(0.2, False), (0.8, True)])
+def test_an_angles_prior_is_judged_the_short_way_round(distance, conflicts):
+    y = 3 + distance - 2 * np.pi + np.linspace(-0.05, 0.05, 10)
+    with pm.Model() as model:  # the prior's sd and the standard error are both 0.1
+        pm.VonMises("y", pm.VonMises("mu", 3, 100), 10, observed=y)
+    assert ("prior_conflict" in codes(bf.fit(model, methods="mle,map"))) == conflicts
