@@ -76,12 +76,9 @@ def one_point_at_a_time(node: Any, examples: Examples) -> Kernel:
 
     def kernel(*inputs: Any) -> Any:
         if batch := _batch(inputs, examples):
-            pairs = list(zip(inputs, examples, strict=True))
-            each = [
-                perform(*(x[i] if np.ndim(x) > np.ndim(like) else x for x, like in pairs))
-                for i in range(batch[0])
-            ]
-            outputs = [np.stack(output) for output in zip(*each, strict=True)]
+            each = [perform(*_pick(inputs, examples, i)) for i in range(batch[0])]
+            # `failed` goes first, to give an empty batch its shape.
+            outputs = [np.stack(output)[1:] for output in zip(failed, *each, strict=True)]
         else:
             outputs = perform(*inputs)
         return outputs if len(outputs) > 1 else outputs[0]
@@ -212,7 +209,7 @@ def _is_by_positions(op: Any, indices: Examples) -> bool:
 
 
 def _pick(parts: Sequence[Any], examples: Examples, i: int) -> list[Any]:
-    return [x[i] if x.ndim > like.ndim else x for x, like in zip(parts, examples, strict=True)]
+    return [x[i] if np.ndim(x) > np.ndim(e) else x for x, e in zip(parts, examples, strict=True)]
 
 
 def _in_place(index: Sequence[Any]) -> bool:
@@ -229,7 +226,7 @@ def scatter(index: np.ndarray, amounts: np.ndarray, count: int) -> np.ndarray:
     """Sums `amounts`, or each of a batch of them, into `count` bins."""
     if amounts.ndim == 1:
         return np.bincount(index, amounts, count)
-    if amounts.shape[1] >= _LONG_ENOUGH:
+    if len(amounts) and amounts.shape[1] >= _LONG_ENOUGH:
         return np.array([np.bincount(index, each, count) for each in amounts])
     bins = (np.arange(len(amounts))[:, None] * count + index).ravel()
     return np.bincount(bins, amounts.ravel(), count * len(amounts)).reshape(len(amounts), count)
@@ -245,7 +242,8 @@ def _inc_subtensor(op: Any, examples: Examples) -> Kernel:
 
     def put(x: Any, y: Any, *parts: Any) -> Any:
         if batch := _batch(parts, examples[2:]):
-            return np.stack([put(*_pick((x, y, *parts), examples, i)) for i in range(batch[0])])
+            each = [put(*_pick((x, y, *parts), examples, i)) for i in range(batch[0])]
+            return np.reshape(each, batch + shape)
         if is_sum and parts[0].min(initial=0) >= 0:
             return x + scatter(parts[0], y, shape[0])
         index = unflatten_index_variables(parts, op.idx_list)

@@ -52,8 +52,17 @@ def without_kernels(v):
     return pt.linalg.det(pt.outer(v, v) + np.eye(3)) + pt.sort(v)[1] + pt.owens_t(v[0], v[1])
 
 
+def by_group(v):
+    return pt.sin(v[np.arange(2000) % 3]).sum()
+
+
+def by_rank(v):
+    return (v[pt.argsort(v)] * DATA[:3]).sum()
+
+
 @pytest.mark.parametrize(
-    "make", [two_lags, several_outputs, nested, until_small, masked, without_kernels]
+    "make",
+    [two_lags, several_outputs, nested, until_small, masked, without_kernels, by_group, by_rank],
 )
 def test_the_value_and_the_gradient_for_one_point_and_for_a_batch(make):
     points = np.random.default_rng(0).normal(size=(4, 3))
@@ -65,3 +74,4 @@ def test_the_value_and_the_gradient_for_one_point_and_for_a_batch(make):
     for ours, alone, theirs in zip(routine(points), routine(points[1]), expected, strict=True):
         assert_allclose(ours, theirs, rtol=1e-10)
         assert_allclose(alone, theirs[1], rtol=1e-10)
+    assert [each.shape for each in routine(points[:0])] == [(0,), (0, 3)]
