@@ -189,12 +189,8 @@ def _subtensor(op: Any, examples: Examples) -> Kernel:
             return x.take(parts[0], -ndim)
         index = unflatten_index_variables(parts, op.idx_list)
         if batch := _batch(parts, examples[1:]):
-            return np.stack(
-                [
-                    take(x[i] if x.ndim > ndim else x, *_pick(parts, examples[1:], i))
-                    for i in range(batch[0])
-                ]
-            )
+            each = [take(*_pick((x, *parts), examples, i)) for i in range(batch[0])]
+            return np.array(each, x.dtype).reshape(batch + np.shape(take(*examples)))
         if x.ndim == ndim:
             return x[index]
         return x[(slice(None), *index)] if _in_place(index) else _via_last_axis(x, index)
