@@ -62,7 +62,7 @@ def _group_effects(work, data, tool, mean_slope):
     return total
 
 
-def run_pymc(work, data, draws, seed):
+def pymc_model(work, data):
     import pymc as pm
 
     class Tool:
@@ -91,8 +91,15 @@ def run_pymc(work, data, draws, seed):
                     parts = [pm.Normal.dist(p[f"mu{i}"], p[f"sigma{i}"]) for i in (1, 2)]
                     pm.Mixture("y", [p["w"], 1 - p["w"]], parts, observed=y)
 
-    with pm.Model():
+    with pm.Model() as model:
         write_model(work, data, Tool)
+    return model
+
+
+def run_pymc(work, data, draws, seed):
+    import pymc as pm
+
+    with pymc_model(work, data):
         found = pm.sample(nuts_sampler="nutpie", **_pymc_settings(draws, seed))
     return {name: values.to_numpy() for name, values in found.posterior.data_vars.items()}
 
