@@ -183,3 +183,29 @@ def test_a_pickled_fit_still_predicts_its_classes():
     fit = bf.fit("g ~ 1", {"g": list("aabbbc")}, family="categorical", methods="mle")
     shares = pickle.loads(pickle.dumps(fit)).predict()[["a", "b", "c"]]
     assert shares.iloc[0].tolist() == pytest.approx([2 / 6, 3 / 6, 1 / 6])
+
+
+def test_the_posterior_averages_over_a_discrete_parameter():
+    slopes = np.array([1.8, 2.0, 2.2])
+    fit = bf.fit("b ~ Choice([1.8, 2.0, 2.2])\ny ~ Normal(1 + b * x, 2)", DATA, seed=1, draws=4000)
+    logs = stats.norm(1 + np.outer(slopes, DATA.x), 2).logpdf(DATA.y).sum(axis=1)
+    assert_allclose(fit.predict(NEW)["mean"], 1 + slopes[logs.argmax()] * NEW.x)
+    wanted = 1 + special.softmax(logs) @ slopes * NEW.x
+    assert_allclose(fit.predict(NEW, method="posterior")["mean"], wanted, atol=0.015)
+
+
+def test_the_mean_of_truncated_counts():
+    data = DATA[DATA["count"].between(1, 6)]
+    fit = mle("m ~ HalfFlat()\ncount ~ Truncated(Poisson(m * t), lower=1, upper=6)", data)
+    values = np.arange(1, 7)
+    masses = stats.poisson(fit.mle.table.estimate["m"] * NEW.t.to_numpy()[:, None]).pmf(values)
+    assert_allclose(fit.predict(NEW)["mean"], masses @ values / masses.sum(axis=1), rtol=1e-6)
+
+
+def test_the_interval_of_a_distribution_without_a_cdf():
+    fit = mle("b ~ Flat()\ny ~ SkewNormal(mu=b * x, sigma=20, alpha=4)")
+    found = fit.predict(NEW, interval="observation", level=0.8, seed=1)
+    ends = stats.skewnorm(4, fit.mle.table.estimate["b"] * NEW.x, 20).cdf(
+        found[["lower", "upper"]].T
+    )
+    assert_allclose(ends, [[0.1] * 3, [0.9] * 3], atol=0.04)
