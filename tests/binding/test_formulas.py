@@ -247,6 +247,7 @@ def test_default_priors_leave_correlated_columns_alone(response, family):
 
 
 def test_default_priors_do_not_overflow_a_log_link():
-    skewed = {f"x{j}": np.exp(2 * rng.normal(size=ROWS)) for j in range(15)}
+    random = np.random.default_rng(1)
+    skewed = {f"x{j}": np.exp(2 * random.normal(size=ROWS)) for j in range(15)}
     model = bf.Model(f"count ~ {' + '.join(skewed)} + (1 | g)", family="poisson")
     assert model.simulate(D.assign(**skewed), draws=300, seed=1)["count"].max() < 1e15

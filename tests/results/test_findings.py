@@ -56,7 +56,8 @@ def test_separation_leaves_open_what_it_does_not_force():
 
 
 def test_a_reference_level_of_zeros_keeps_the_other_limits():
-    data = pd.DataFrame({"g": G, "x": X, "y": rng.poisson(3, 60) * (G != "a")})
+    random = np.random.default_rng(1)
+    data = pd.DataFrame({"g": G, "x": X, "y": random.poisson(3, 60) * (G != "a")})
     table, _ = mle("y ~ g + x", data, family="poisson")
     rest = data[G != "a"]
     expected = sm.Poisson(rest.y, pd.get_dummies(rest[["x", "g"]]).astype(float)).fit(disp=0)
@@ -104,10 +105,11 @@ def test_collinear_columns_in_any_units(family, unit):
 
 
 def test_collinear_columns_beside_groups_and_wide_factors():
+    random = np.random.default_rng(1)
     level = np.arange(3000) % 60
-    data = {"g": level, "x": np.sin(level), "z": 2 * np.sin(level), "y": rng.random(3000) < 0.5}
+    data = {"g": level, "x": np.sin(level), "z": 2 * np.sin(level), "y": random.random(3000) < 0.5}
     assert "x" in mle("y ~ C(g) + x", data, family="bernoulli")[1]["not_identified"]
-    assert mle("y ~ x + z + (1 | g)", data | {"y": rng.normal(level % 7)})[1] == {
+    assert mle("y ~ x + z + (1 | g)", data | {"y": random.normal(level % 7)})[1] == {
         "not_identified": {"x", "z"}
     }
 
@@ -134,7 +136,8 @@ def test_an_exact_fit_is_unbounded_and_its_posterior_improper():
 
 
 def test_more_coefficients_than_rows_still_have_a_posterior():
-    design, y = rng.normal(size=(4, 6)), rng.normal(size=4)
+    random = np.random.default_rng(1)
+    design, y = random.normal(size=(4, 6)), random.normal(size=4)
     fit = bf.fit(
         "b[6] ~ Normal(0, 1)\ns ~ HalfNormal(1)\ny ~ Normal(X @ b, s)",
         {"X": design, "y": y},

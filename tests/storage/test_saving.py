@@ -93,16 +93,18 @@ def rewrite(path, change):
 
 
 def test_the_draws_are_held_once(tmp_path):
+    random = np.random.default_rng(1)
     g = np.repeat(np.arange(150), 2)
-    data = {"g": g, "y": _random.normal(size=150)[g] + _random.normal(size=300)}
+    data = {"g": g, "y": random.normal(size=150)[g] + random.normal(size=300)}
     fit = bf.fit("y ~ (1 | g)", data, seed=1)
     fit.save(path := tmp_path / "fit.nc")
     assert path.stat().st_size < 1.1 * 8 * fit.posterior.size * len(fit.posterior.table)
 
 
 def test_powers_of_timestamps_keep_their_digits(tmp_path):
+    random = np.random.default_rng(1)
     t = 1.7e9 + np.linspace(0, 3600, 40)
-    data = {"t": t, "y": np.sin((t - t[0]) / 900) + _random.normal(0, 0.1, 40)}
+    data = {"t": t, "y": np.sin((t - t[0]) / 900) + random.normal(0, 0.1, 40)}
     fit = bf.fit("y ~ t + I(t**2) + I(t**3)", data, seed=1, ess=100)
     fit.save(path := tmp_path / "fit.nc")
     assert_frame_equal(bf.load(path).predict(data, "posterior"), fit.predict(data, "posterior"))

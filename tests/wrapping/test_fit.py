@@ -211,7 +211,7 @@ def test_an_lkj_factor_of_the_data_keeps_pymcs_own_density():
     with pm.Model() as model:
         factor, *_ = pm.LKJCholeskyCov("L", n=3, eta=2.5, sd_dist=pm.Gamma.dist(2, 1))
         pm.MvNormal("y", np.zeros(3), chol=factor, observed=Y.reshape(-1, 3))
-    density, x = Problem(wrap(model)).density, _random.normal(0, 0.5, 6)
+    density, x = Problem(wrap(model)).density, np.random.default_rng(11).normal(0, 0.5, 6)
     packed, diagonal = density.parameters(x)["L"], [0, 2, 5]
     assert_allclose(density.prior.start({"L": packed}), x)
     jacobian = optimize.approx_fprime(x, lambda x: density.parameters(x)["L"])
@@ -223,7 +223,8 @@ def test_an_lkj_factor_of_the_data_keeps_pymcs_own_density():
 
 
 def test_a_latent_random_walk_has_the_kalman_likelihood():
-    y = np.cumsum(_random.normal(0, 0.5, 120)) + _random.normal(size=120)
+    random = np.random.default_rng(11)
+    y = np.cumsum(random.normal(0, 0.5, 120)) + random.normal(size=120)
     with pm.Model() as model:
         step, noise = pm.HalfNormal("step", 1), pm.HalfNormal("noise", 2)
         level = pm.GaussianRandomWalk(
@@ -240,7 +241,7 @@ def test_a_latent_random_walk_has_the_kalman_likelihood():
 
 
 def test_a_recursion_by_scan():
-    y = signal.lfilter([1, 0.5], [1], _random.normal(size=60))
+    y = signal.lfilter([1, 0.5], [1], np.random.default_rng(11).normal(size=60))
     with pm.Model() as model:
         theta, sigma = pm.Uniform("theta", -1, 1), pm.HalfNormal("sigma", 2)
         errors = pytensor.scan(
@@ -259,7 +260,7 @@ def test_a_recursion_by_scan():
 
 def test_a_gaussian_process():
     x = np.linspace(0, 8, 25)
-    y = np.sin(x) + _random.normal(0, 0.2, 25)
+    y = np.sin(x) + np.random.default_rng(11).normal(0, 0.2, 25)
     with pm.Model() as model:
         length, sigma = pm.Gamma("length", 4, 2), pm.HalfNormal("sigma", 1)
         gp = pm.gp.Marginal(cov_func=pm.gp.cov.ExpQuad(1, length))
@@ -275,7 +276,7 @@ def test_a_gaussian_process():
 
 
 def test_a_custom_density():
-    y = _random.gumbel(2, 1.5, 50)
+    y = np.random.default_rng(11).gumbel(2, 1.5, 50)
     with pm.Model() as model:
         arguments = pm.Normal("mu", 0, 5), pm.HalfNormal("b", 3)
         pm.CustomDist(
@@ -289,7 +290,7 @@ def test_a_custom_density():
 
 def test_a_python_function_without_a_gradient():
     t = np.linspace(0, 3, 20)
-    y = 2 * np.exp(-t) + _random.normal(0, 0.1, 20)
+    y = 2 * np.exp(-t) + np.random.default_rng(11).normal(0, 0.1, 20)
     decay = wrap_py([pt.dscalar, pt.dscalar], [pt.dvector])(lambda a, k: a * np.exp(-k * t))
     with pm.Model() as model:
         pm.Normal("y", decay(pm.Normal("a", 1, 2), pm.HalfNormal("k", 2)), 0.1, observed=y)
@@ -347,7 +348,7 @@ def test_the_support_holds_without_the_prior():
 
 
 def test_an_angle_across_the_cut():
-    y = _random.vonmises(3.1, 4, 40)
+    y = np.random.default_rng(11).vonmises(3.1, 4, 40)
     with pm.Model() as model:
         pm.VonMises("y", pm.VonMises("mu", 0, 0.1), 4, observed=y)
     table = bf.fit(model, methods="mle").mle.table
@@ -421,7 +422,8 @@ def test_what_cannot_be_fitted_is_refused_by_name():
 
 
 def test_latent_variables_that_interact_only_far_from_the_priors_centre():
-    y = signal.lfilter([0.8], [1, -0.9], _random.normal(size=30)) + _random.normal(0, 0.5, 30)
+    random = np.random.default_rng(0)  # whose MLE is not at an edge
+    y = signal.lfilter([0.8], [1, -0.9], random.normal(size=30)) + random.normal(0, 0.5, 30)
     with pm.Model() as model:
         noise, rho = pm.Normal("noise", shape=30), pm.Uniform("rho", -1, 1)
         state = pytensor.scan(
