@@ -262,3 +262,21 @@ def test_a_formula_in_format_1_keeps_the_meaning_that_it_had(tmp_path):
 def test_a_spec_in_format_1_keeps_its_signed_scale_and_its_rows():
     old = bf.load(VERSION_1.with_name("format_1_spec.nc"))
     assert old.map.table.estimate[["tau", "e[0]"]].tolist() == approx([-0.9148757, 0.1548148])
+
+
+def test_format_3_of_a_formula_opens():
+    """Of `y ~ x` for x = 0, 1, 2, 3 and y = 1, 3, 2, 6, whose least squares line is 0.9 + 1.4 x."""
+    fit = bf.load(VERSION_1.with_name("format_3.nc"))
+    assert fit.predict({"x": [5]})["mean"].tolist() == approx([7.9])
+    assert fit.mle.profile("x").estimate["x"] == approx(1.4)
+    assert fit.posterior.draws("x").mean() == approx(fit.posterior.table["mean"]["x"])
+    assert "pm.find_MAP" in str(fit.history)
+
+
+def test_format_3_of_a_pymc_model_opens():
+    path = VERSION_1.with_name("format_3_pymc.nc")
+    assert bf.load(path).map.table.estimate["mu"] == approx(12 / 5)
+    with pm.Model() as model:
+        pm.Normal("y", pm.Normal("mu"), observed=[1.0, 3, 2, 6])
+    upper = bf.load(path, model=model).mle.profile("mu", level=0.8).upper["mu"]
+    assert upper == approx(3 + 1.2815516 / 2, rel=1e-4)
