@@ -23,12 +23,15 @@ if TYPE_CHECKING:
     from bayesfit import Fit, Model
 
 
-def _import_engine() -> None:
+def _import_engine(fits: bool = False) -> None:
     """The collector would sweep the imports' million objects again and again, and again at exit."""
     if "bayesfit.api" not in sys.modules:
         gc.disable()
         try:
             import bayesfit.api  # noqa: F401
+
+            if fits:  # deep inside `pm.find_MAP`, this import takes longer
+                import scipy.optimize  # noqa: F401
         finally:
             gc.freeze()
             gc.set_threshold(100_000)  # SciPy and ArviZ are still to come
@@ -52,9 +55,9 @@ def _check_outputs(outputs: Iterable[str | None], *inputs: Any) -> None:
             raise BayesfitError(f"{target} is named for two outputs; give each its own path")
 
 
-def _model(options: Namespace, *outputs: str | None) -> "Model":
+def _model(options: Namespace, *outputs: str | None, fits: bool = False) -> "Model":
     _check_outputs(outputs, options.spec, options.data)
-    _import_engine()
+    _import_engine(fits)
     model = bayesfit.Model(
         options.spec,
         family=options.family,
@@ -128,7 +131,7 @@ def fit(options: Namespace) -> None:
         picture_format(options.plot)
     settings = _given(options, "methods", "seed", "level", "sampler", "ess", "encoding", "sheet")
     settings["start"] = _numbers("--start", options.start)
-    model = _model(options, *outputs)
+    model = _model(options, *outputs, fits=True)
     if options.by:
         table = bayesfit.fit_many(model, options.data, by=options.by, **settings)
         _write_frame(table, options.json)
