@@ -26,6 +26,7 @@ from bayesfit.backend.kernels import (
 )
 from bayesfit.backend.scan import Loop
 
+CELLS_AT_A_TIME = 2_000_000  # 16 MB: a batch that hides each call's overhead, in little memory
 CELLS_IN_A_MICROSECOND = 100  # about how many rows a typical log density gets through
 PRODUCTS_IN_A_MICROSECOND = 5_000  # in a dense matrix product
 _OPERATIONS_IN_A_MICROSECOND = 1_000  # on single numbers

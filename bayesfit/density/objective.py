@@ -6,11 +6,11 @@ from typing import Any
 
 import numpy as np
 
+from bayesfit.backend.program import CELLS_AT_A_TIME
 from bayesfit.backend.threads import in_batches
 from bayesfit.density.axes import LEAST_CURVATURE, inverse_root
 from bayesfit.density.cholesky import inverse_factor
 from bayesfit.density.log_density import LogDensity
-from bayesfit.density.precision import CELLS_AT_A_TIME
 from bayesfit.density.prior import Target
 
 HessianAlong = Callable[[np.ndarray], tuple[np.ndarray, np.ndarray]]

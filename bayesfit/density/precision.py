@@ -15,6 +15,7 @@ from scipy.sparse.csgraph import connected_components
 
 from bayesfit import limits
 from bayesfit.backend.kernels import scatter
+from bayesfit.backend.program import CELLS_AT_A_TIME
 from bayesfit.density.cholesky import Cholesky, inverse_cholesky
 from bayesfit.density.crossing import Crossing
 from bayesfit.errors import SpecError
@@ -24,7 +25,6 @@ _WIDEST_BAND = 8  # so that cutting a chain leaves three quarters of it in block
 _PADDING = 5  # how many times the effects' number the blocks may take, once all are one size
 # Crossing entries are held dense, which allows batches, if they are few or a tenth are filled.
 _DENSE_CELLS, _CELLS_FOR_AN_ENTRY = 300_000, 10
-CELLS_AT_A_TIME = 2_000_000  # 16 MB: a batch that hides each call's overhead, in little memory
 # About how many a factorization gets through in a microsecond: cells to fill, dense products,
 # sparse entries, and the cube of the Schur complement's side.
 _FILLED, _MULTIPLIED, _SPARSE, _FACTORED = 100, 2e4, 10, 3e4

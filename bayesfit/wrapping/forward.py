@@ -7,13 +7,11 @@ import numpy as np
 
 from bayesfit.backend.building import building
 from bayesfit.backend.interpreter import interpreted
-from bayesfit.backend.program import Program
+from bayesfit.backend.program import CELLS_AT_A_TIME, Program
 from bayesfit.backend.rewrites import prepare
 from bayesfit.errors import SpecError
 from bayesfit.wrapping import graphs
 from bayesfit.wrapping.declared import Declared
-
-_CELLS_AT_A_TIME = 2_000_000
 
 
 def forward_draws(
@@ -52,7 +50,7 @@ def at_draws(
     with building():
         program = Program([term.value for term in terms], prepare(list(tensors)))
         routine = program.specialize([array[0] for array in arrays])
-    count, step, parts = len(arrays[0]), max(_CELLS_AT_A_TIME // routine.widest, 1), []
+    count, step, parts = len(arrays[0]), max(CELLS_AT_A_TIME // routine.widest, 1), []
     for start in range(0, count, step):
         with np.errstate(all="ignore"):
             results = routine(*(array[start : start + step] for array in arrays))

@@ -9,7 +9,7 @@ from pytensor.gradient import NullTypeGradError
 
 from bayesfit.backend.derivatives import Derivatives, without_idle_nans
 from bayesfit.backend.packing import Packing
-from bayesfit.backend.program import Program, Routine
+from bayesfit.backend.program import CELLS_AT_A_TIME, Program, Routine
 
 Vectors = Sequence[np.ndarray]  # each of which may have a first axis of points
 # Relative steps at which rounding and truncation errors are about equal, for a central difference
@@ -18,7 +18,6 @@ _STEP, _SECOND_STEP = 1e-5, 1e-3
 _LONGEST, _REMEASUREMENTS = 1e3, 3  # such steps' length in standard errors, as a multiple of that
 _CHECKING_STEPS = 10.0 ** np.arange(-3, -12, -1)  # one of these suits any units
 _AGREEMENT = 1e-3  # far above a difference's error, and far below that of a wrong formula
-_CELLS_AT_A_TIME = 2_000_000
 _NO_DERIVATIVE = (NotImplementedError, NullTypeGradError, TypeError)
 
 
@@ -91,7 +90,7 @@ class Function:
     def _in_parts(
         self, function: Callable[..., Vectors], routine: Routine, vectors: Vectors
     ) -> Vectors:
-        batch, step = _batch(vectors), max(_CELLS_AT_A_TIME // routine.widest, 1)
+        batch, step = _batch(vectors), max(CELLS_AT_A_TIME // routine.widest, 1)
         if not batch or batch[0] <= step:
             return function(*vectors)
         starts = range(0, batch[0], step)

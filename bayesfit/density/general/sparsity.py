@@ -7,18 +7,18 @@ from typing import Any
 import numpy as np
 from scipy import sparse
 
+from bayesfit.backend.program import CELLS_AT_A_TIME
 from bayesfit.density.precision import Layout
 
 Product = Callable[[np.ndarray], np.ndarray]  # a symmetric matrix times each of some rows
 _DIRECT = 100  # columns, up to which each is simply looked at
 _MOST_CANDIDATES = 30_000_000  # entries, past which looking at every column is no slower
-_AT_A_TIME = 2_000_000  # numbers
 
 
 def _touched(products: Sequence[Product], colours: np.ndarray) -> sparse.csr_array:
     """For each row and colour, whether the row has an entry in a column of that colour."""
     weights = np.random.default_rng(0).uniform(1, 2, len(colours))  # so that none cancel
-    count, step, parts = colours.max() + 1, max(_AT_A_TIME // len(colours), 1), []
+    count, step, parts = colours.max() + 1, max(CELLS_AT_A_TIME // len(colours), 1), []
     for start in range(0, count, step):
         seeds = (colours == np.arange(start, min(start + step, count))[:, None]) * weights
         parts.append(sparse.csr_array(np.any([each(seeds) != 0 for each in products], axis=0)))
